@@ -11,8 +11,8 @@ from daemon.client import Client
 from protocol import errors
 from protocol.errors import RpcError
 from protocol.peer import Handler, Methods, method_table
+from sessions.cache.reload import ReloadIncomplete
 from sessions.providers.messages import ProviderError
-from sessions.reload import ReloadIncomplete
 from sessions.settings.loader import SettingsError
 from sessions.store import StoreError
 

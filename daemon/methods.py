@@ -15,7 +15,7 @@ from protocol.events import TurnEnded
 from sessions.registry import normal_workspace
 from sessions.settings import trust as project_trust
 from sessions.store.records import NEWEST, Record
-from sessions.turn import Turn
+from sessions.turns.turn import Turn
 
 
 def _info(record: Record) -> wire.SessionInfo:

@@ -5,7 +5,7 @@ from typing import get_args
 
 from protocol import events
 from protocol.methods import Status
-from sessions.reaper import Cause
+from sessions.cache.reaper import Cause
 
 STATES = ("idle", "running", "waiting", "condemned")
 

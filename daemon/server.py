@@ -18,8 +18,8 @@ from daemon.listener import peer_uid
 from daemon.notify import Notifier
 from daemon.status import StatusSampler
 from protocol.peer import Peer
+from sessions.cache.reload import ReloadIncomplete
 from sessions.engine import Engine
-from sessions.reload import ReloadIncomplete
 from sessions.settings.loader import SettingsError
 
 ACCEPT_RETRY_S = 0.1

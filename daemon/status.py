@@ -7,7 +7,7 @@ import trio
 
 from protocol import VERSION
 from protocol.methods import EnvironmentStatus, Status
-from sessions.cache import CacheEntry
+from sessions.cache.entries import CacheEntry
 from sessions.engine import Engine
 
 MEMORY_FRESH_S = 1.0  # measuring costs about a millisecond per process, so a client that polls gets a recent figure
@@ -31,7 +31,7 @@ class StatusSampler:
 
     async def sample(self) -> Status:
         engine, services = self._engine, self._engine.services
-        workers = {entry.environment.worker.pid for entry in engine.cache.entries()}
+        workers = {entry.environment.variables.pid for entry in engine.cache.entries()}
         if workers != self._measured_workers or trio.current_time() - self._measured_at > MEMORY_FRESH_S:
             self._memory = await engine.reaper.memory()
             self._measured_at, self._measured_workers = trio.current_time(), workers
@@ -51,7 +51,7 @@ class StatusSampler:
         )
 
     def _describe(self, entry: CacheEntry, now: float) -> EnvironmentStatus:
-        session, state, pid = entry.session, _state(entry), entry.environment.worker.pid
+        session, state, pid = entry.session, _state(entry), entry.environment.variables.pid
         return EnvironmentStatus(
             session_id=session.id,
             name=session.record.name,

@@ -8,15 +8,15 @@ from protocol.events import Failure, TurnEnded
 from sandbox.types import SandboxUnavailable
 from sessions.agent.loop import Agent, AgentFailed
 from sessions.agent.model import Model
-from sessions.context import Supervisor, TurnContext
-from sessions.environment import Environment, WorkspaceGone
+from sessions.cache.environment import Environment, WorkspaceGone
+from sessions.cache.reload import Reloader, ReloadIncomplete
 from sessions.providers.messages import ProviderError
 from sessions.providers.router import NO_PROVIDER, choose_model
-from sessions.reload import Reloader, ReloadIncomplete
 from sessions.services import Services
 from sessions.settings.loader import SettingsError
 from sessions.store import StoreError
-from sessions.turn import Turn
+from sessions.turns.running import Supervisor, TurnContext
+from sessions.turns.turn import Turn
 
 
 def explain(error: BaseException) -> Failure:

@@ -3,16 +3,16 @@
 import structlog
 import trio
 
-from sessions.admission import Admission
-from sessions.cache import Cache
+from sessions.cache.entries import Cache
+from sessions.cache.reaper import Reaper
+from sessions.cache.reload import Reloader
 from sessions.housekeeping import Housekeeping
-from sessions.reaper import Reaper
-from sessions.recovery import announce_wait, recover
 from sessions.registry import Registry
-from sessions.reload import Reloader
-from sessions.runner import Runner
 from sessions.services import Services
 from sessions.store import StoreError
+from sessions.turns.admission import Admission
+from sessions.turns.recovery import announce_wait, recover
+from sessions.turns.runner import Runner
 
 SAVE_ALL_S = 10.0
 
@@ -45,7 +45,7 @@ class Engine:
             async with trio.open_nursery() as nursery:
                 for entry in self.cache.entries():
                     if not entry.condemned:
-                        nursery.start_soon(entry.environment.worker.save_or_warn)
+                        nursery.start_soon(entry.environment.variables.save_or_warn)
         for entry in self.cache.entries():
             self.cache.remove(entry)
         self.services.tools.abandon()

@@ -8,16 +8,16 @@ import trio
 
 from protocol.errors import REFUSED, RpcError
 from protocol.events import Reminder, TurnEnded
-from sessions.cache import Cache, CacheEntry
-from sessions.reaper import Reaper
+from sessions.cache.entries import Cache, CacheEntry
+from sessions.cache.reaper import Reaper
 from sessions.registry import Registry
-from sessions.runner import Runner, interrupted
 from sessions.services import Services
 from sessions.session import Session
 from sessions.store import StoreError
 from sessions.store.store import unpack
-from sessions.tools.context import FileChange, ToolError
-from sessions.tools.undo import revert
+from sessions.tools.files.undo import revert
+from sessions.tools.function import FileChange, ToolError
+from sessions.turns.runner import Runner, interrupted
 
 PRUNE_BATCH = 100
 
@@ -69,7 +69,7 @@ class Housekeeping:
     async def fork(self, session: Session, name: str | None) -> Session:
         if not session.turns and self._cache.get(session):
             async with self._locked(session) as entry:
-                await entry.environment.worker.save()
+                await entry.environment.variables.save()
         source, records = session.record, self._store.records
         if name is not None and records.by_name(source.workspace, name):
             raise RpcError(REFUSED, f"there is a session named {name!r} in {source.workspace} already")

@@ -13,7 +13,7 @@ from sessions.store.records import Record
 from sessions.store.store import Store
 
 if TYPE_CHECKING:
-    from sessions.turn import Turn
+    from sessions.turns.turn import Turn
 
 APPROVAL_ANSWERS = ("allow_once", "allow_always", "deny")
 

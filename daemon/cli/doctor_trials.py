@@ -13,9 +13,9 @@ from sessions.providers.messages import ProviderError, Request, UserMessage
 from sessions.providers.router import NO_PROVIDER, Router, Transport, choose_model
 from sessions.secrets import Secrets
 from sessions.settings.schema import Settings
-from sessions.tools.context import ToolError
-from sessions.tools.jail import Jail
-from sessions.tools.ripgrep import ripgrep
+from sessions.tools.files.ripgrep import ripgrep
+from sessions.tools.function import ToolError
+from sessions.tools.shell.jail import Jail
 
 ANSWER_SECONDS = 30
 GREETING = Request("Answer in one word.", [UserMessage(("Say ok.",))])

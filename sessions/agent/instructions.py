@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from sessions.policy.policy import is_within
 from sessions.providers.messages import Tool
-from sessions.repository import folders_from_root
+from sessions.workspace.repository import folders_from_root
 
 INSTRUCTIONS_FILE = "AGENTS.md"
 MAX_INSTRUCTIONS_CHARACTERS = 64_000

@@ -11,9 +11,9 @@ import httpcore2
 import trio
 
 from protocol import VERSION
+from sessions.outbound import Route, route_for
 from sessions.providers.failures import AttemptFailed
 from sessions.providers.response import Post, Response
-from sessions.routes import Route, route_for
 
 MAX_IDLE = 64
 IDLE_SECONDS = 60  # longer than most tool calls, and shorter than the time that routers remember a connection

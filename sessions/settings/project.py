@@ -12,9 +12,9 @@ from itertools import islice
 import msgspec
 
 from protocol.paths import Paths
-from sessions.repository import folders_from_root
 from sessions.settings.errors import SettingsError
 from sessions.settings.files import MAX_CONFIG_BYTES, read_file
+from sessions.workspace.repository import folders_from_root
 
 MAX_EXTENSIONS = 64
 MAX_FOLDER_ENTRIES = 1024

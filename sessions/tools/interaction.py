@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 from protocol.content import Mode
 from protocol.events import PlanEntry, PlanUpdated
-from sessions.tools.context import HostFunction, ToolContext
+from sessions.tools.function import HostFunction, ToolContext
 
 Question = Annotated[str, Meta(min_length=1, max_length=100_000)]
 Line = Annotated[str, Meta(min_length=1, max_length=10_000)]

@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from sessions.tools.clipping import clip
-from sessions.tools.context import HostFunction, ToolContext, ToolError
+from sessions.tools.function import HostFunction, ToolContext, ToolError
 
 SHOWN_CHARS = 30_000
 PAGE_CHARS = 25_000  # a page that is logged must not be cut again

@@ -14,18 +14,21 @@ from protocol.methods import JobStatus
 from protocol.paths import Paths
 from sessions.secrets import Secrets
 from sessions.settings.schema import McpServer, Settings
-from sessions.tools import files, interaction, search, web
-from sessions.tools.context import HostFunction, ToolContext, ToolError
+from sessions.tools import interaction
 from sessions.tools.extensions.calling import SessionExtensions
 from sessions.tools.extensions.loading import Function, Library
 from sessions.tools.extensions.threads import Threads
-from sessions.tools.jail import Jail
+from sessions.tools.files import functions as files
+from sessions.tools.files import search
+from sessions.tools.function import HostFunction, ToolContext, ToolError
 from sessions.tools.manual import Topic, dotted, look_up
 from sessions.tools.mcp.servers import USAGE, SessionServers
 from sessions.tools.outputs import Outputs
-from sessions.tools.registry import Signature
-from sessions.tools.shell import Shell
-from sessions.tools.warden import Warden
+from sessions.tools.shell.functions import Shell
+from sessions.tools.shell.jail import Jail
+from sessions.tools.shell.keepers import Keepers
+from sessions.tools.signature import Signature
+from sessions.tools.web import functions as web
 
 if TYPE_CHECKING:
     from sessions.tools.mcp.server import Server
@@ -42,7 +45,7 @@ class ToolServices:
     def __init__(self, nursery: trio.Nursery, secrets: Secrets, paths: Paths) -> None:
         self.nursery = nursery
         self.secrets = secrets
-        self.warden = Warden(nursery)
+        self.keepers = Keepers(nursery)
         self.jail = Jail()
         self.library = Library(paths.extensions)
         self.threads = Threads()
@@ -77,10 +80,10 @@ class Toolbox:
 
     def __init__(self, services: ToolServices, session_id: str, workspace: str) -> None:
         self._services = services
-        self._shell = Shell(services.nursery, services.warden, services.jail)
+        self._shell = Shell(services.nursery, services.keepers, services.jail)
         self._outputs = Outputs()
         self._extensions = SessionExtensions(services.library, services.threads, session_id, workspace)
-        self._servers = SessionServers(services.nursery, services.warden, services.secrets, services.servers)
+        self._servers = SessionServers(services.nursery, services.keepers, services.secrets, services.servers)
         self._builtins: tuple[HostFunction, ...] = (
             *files.FUNCTIONS,
             *search.FUNCTIONS,

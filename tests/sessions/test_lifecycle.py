@@ -15,7 +15,7 @@ from protocol import events
 from protocol.methods import Submit
 from protocol.paths import Paths
 from sandbox.types import SandboxUnavailable
-from sessions import worker
+from sessions.cache import variables as worker
 from sessions.caller import Caller
 from sessions.engine import Engine
 from sessions.secrets import Secrets
@@ -183,7 +183,7 @@ async def test_any_mix_of_mishaps_keeps_the_invariants(tmp_path, seed):
                     case "cancel" if session.turns:
                         victim = session.turns[0] if dice.random() < 0.7 else dice.choice(session.turns)
                         engine.runner.stop(victim, events.TurnEnded("cancelled"))
-                    case "kill" | "freeze" as harm if entry and (pid := entry.environment.worker.pid):
+                    case "kill" | "freeze" as harm if entry and (pid := entry.environment.variables.pid):
                         os.kill(pid, signal.SIGKILL if harm == "kill" else signal.SIGSTOP)
                     case "reap":
                         chores.start_soon(engine.reaper.sweep)
@@ -197,7 +197,7 @@ async def test_any_mix_of_mishaps_keeps_the_invariants(tmp_path, seed):
             assert ledger.faults == [] and [ledger.ends[turn] for turn in ledger.queued] == [1] * len(ledger.queued)
 
         def workers_are_the_owned_ones():
-            owned = {entry.environment.worker.pid for entry in engine.cache.entries()} - {None}
+            owned = {entry.environment.variables.pid for entry in engine.cache.entries()} - {None}
             alive = {child.pid for child in psutil.Process(engine.services.forks.pid).children()}
             return alive == owned and engine.cache.outstanding == 0
 

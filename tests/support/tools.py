@@ -9,7 +9,7 @@ import trio
 from protocol.paths import Paths
 from sessions.policy.policy import Policy
 from sessions.settings.schema import Permissions, Settings
-from sessions.tools.context import ToolError
+from sessions.tools.function import ToolError
 
 
 def with_rules(allow=(), deny=(), **settings):

@@ -13,11 +13,11 @@ import msgspec
 import trio
 
 from protocol.events import Action
-from sessions.tools.context import ToolContext, ToolError, new_action_id, performing
 from sessions.tools.extensions.loading import Extension, Function, Library
-from sessions.tools.extensions.session import Questions, Session
+from sessions.tools.extensions.session import Questions, SessionHandle
 from sessions.tools.extensions.threads import Job, Threads
-from sessions.tools.registry import Signature, call_title
+from sessions.tools.function import ToolContext, ToolError, new_action_id, performing
+from sessions.tools.signature import Signature, call_title
 
 ACTIVE_SECONDS = 2
 MOST_CALLS_PER_SESSION = 16
@@ -52,7 +52,7 @@ class SessionExtensions:
         extension.overdue = {key: job for key, job in extension.overdue.items() if not job.done.is_set()}
         job = extension.overdue.get(self._workspace)
         if job is None:
-            job = Job(extension.path, partial(active, Session(self._session_id, self._workspace)), bool)
+            job = Job(extension.path, partial(active, SessionHandle(self._session_id, self._workspace)), bool)
             try:
                 with trio.move_on_after(ACTIVE_SECONDS):
                     await job.done.wait()
@@ -76,7 +76,7 @@ class SessionExtensions:
             raise bound
         positional, keywords = bound
 
-        def work(session: Session) -> Any:
+        def work(session: SessionHandle) -> Any:
             return function.target(*[session] * function.takes_session, *positional, **keywords)
 
         action = Action(new_action_id(), "other", call_title(name, args))
@@ -87,14 +87,14 @@ class SessionExtensions:
         self,
         function: Function,
         context: ToolContext,
-        work: Callable[[Session], Any],
+        work: Callable[[SessionHandle], Any],
         finish: Callable[[Any], Any] = lambda value: value,
     ) -> Any:
         job = None
         try:
             async with self._limiter, self._threads.limiter, trio.open_nursery() as nursery:
                 questions = Questions(context, nursery)
-                session = Session(self._session_id, self._workspace, questions.ask_from_thread)
+                session = SessionHandle(self._session_id, self._workspace, questions.ask_from_thread)
                 job = Job(function.path, partial(work, session), finish)
                 try:
                     await job.done.wait()

@@ -16,7 +16,7 @@ import trio
 from msgspec import Struct
 
 from sessions.tools.extensions.threads import Job
-from sessions.tools.registry import Signature
+from sessions.tools.signature import Signature
 
 IMPORT_SECONDS = 5
 MOST_PROJECT_FILES = 256

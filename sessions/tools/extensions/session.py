@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import trio
 
-from sessions.tools.context import ToolContext
+from sessions.tools.function import ToolContext
 from sessions.tools.interaction import Choices, Question
 
 
@@ -16,7 +16,7 @@ class Cancelled(BaseException):
     """Raised by `session.ask` once its call is over. Not an Exception, so that retry loops let it through."""
 
 
-class Session:
+class SessionHandle:
     def __init__(self, id: str, workspace: str, ask: Callable[[str, Sequence[str]], str] | None = None) -> None:
         self.id = id
         self.workspace = workspace

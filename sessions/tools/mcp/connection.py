@@ -14,11 +14,11 @@ from mcp.types import Implementation, TextContent
 
 from protocol import VERSION
 from protocol.framing import MAX_MESSAGE_BYTES
-from sessions.tools.clients import new_client
-from sessions.tools.context import ToolError
+from sessions.tools.function import ToolError
 from sessions.tools.mcp.launch import Launch
 from sessions.tools.mcp.stdio import stdio_transport
 from sessions.tools.mcp.tool import ConnectionLost, Tool, first_cause
+from sessions.tools.web.clients import new_client
 
 MOST_PAGES = 100
 MOST_TOOLS = 5_000

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, TypeVar
 import structlog
 import trio
 
-from sessions.tools.context import ToolError
-from sessions.tools.late import import_in_thread
+from sessions.importing import import_in_thread
+from sessions.tools.function import ToolError
 from sessions.tools.mcp.launch import STDERR_BYTES, Launch
 from sessions.tools.mcp.tool import ConnectionLost, Tool, first_cause
 

@@ -14,14 +14,14 @@ from protocol.events import Action
 from sessions.secrets import Secrets
 from sessions.settings.schema import McpServer
 from sessions.tools.clipping import clip
-from sessions.tools.context import HostFunction, ToolContext, ToolError, new_action_id, performing
+from sessions.tools.function import HostFunction, ToolContext, ToolError, new_action_id, performing
 from sessions.tools.manual import MATCH_CHARS, Topic, dotted
 from sessions.tools.mcp.launch import Launch, credentials
 from sessions.tools.mcp.server import Server
 from sessions.tools.mcp.tool import Tool
-from sessions.tools.registry import call_title, summary
+from sessions.tools.shell.keepers import Keepers
+from sessions.tools.signature import call_title, summary
 from sessions.tools.typescript import literal, member
-from sessions.tools.warden import Warden
 
 if TYPE_CHECKING:
     from sessions.tools.mcp.connection import Connection
@@ -38,10 +38,10 @@ of content blocks. A tool's error is thrown."""
 
 
 class SessionServers:
-    def __init__(self, nursery: trio.Nursery, warden: Warden, secrets: Secrets, running: set[Server]) -> None:
+    def __init__(self, nursery: trio.Nursery, keepers: Keepers, secrets: Secrets, running: set[Server]) -> None:
         """`running` is the daemon's record of the servers that have not finished stopping."""
         self._nursery = nursery
-        self._warden = warden
+        self._keepers = keepers
         self._secrets = secrets
         self._running = running
         self.configs: dict[str, McpServer] = {}
@@ -146,7 +146,7 @@ class SessionServers:
             raise ToolError(f"the MCP server {name} was removed while the call waited")
         server = self._servers.get(name)
         if server is None or not server.usable:
-            launch = Launch(self.configs[name], context, self._warden)
+            launch = Launch(self.configs[name], context, self._keepers)
             server = self._servers[name] = Server(name, launch, self._tools.setdefault(name, {}))
             self._nursery.start_soon(server.run, self._running)
         return server

@@ -14,7 +14,7 @@ from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
 from protocol.framing import MAX_MESSAGE_BYTES, LineFramer
-from sessions.tools.context import ToolError
+from sessions.tools.function import ToolError
 from sessions.tools.mcp.launch import Launch
 
 EXIT_SECONDS = 0.5  # for a server to leave by itself once its input closes

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from sessions.tools.context import ToolError
+from sessions.tools.function import ToolError
 from sessions.tools.manual import Topic
 from sessions.tools.typescript import member, typescript
 

@@ -8,10 +8,10 @@ import pytest
 from protocol.paths import Paths
 from sessions.secrets import Secrets
 from sessions.settings.schema import Settings
-from sessions.tools.jail import Jail
-from sessions.tools.shell import Shell
+from sessions.tools.shell.functions import Shell
+from sessions.tools.shell.jail import Jail
+from sessions.tools.shell.keepers import Keepers
 from sessions.tools.toolbox import Toolbox, ToolServices
-from sessions.tools.warden import Warden
 from tests.support.tools import FakeContext
 
 
@@ -98,4 +98,4 @@ def new_site():
 
 @pytest.fixture
 async def shell(nursery):
-    return Shell(nursery, Warden(nursery), Jail())
+    return Shell(nursery, Keepers(nursery), Jail())

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from sessions.tools import editing
-from sessions.tools.context import ToolError
+from sessions.tools.files import editing
+from sessions.tools.function import ToolError
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=300)
 

@@ -11,8 +11,8 @@ import trio
 from trio.testing import wait_all_tasks_blocked
 
 from sessions.settings.schema import ExtensionSettings, Settings
-from sessions.tools.context import ToolError
 from sessions.tools.extensions import calling, loading
+from sessions.tools.function import ToolError
 from tests.support.tools import eventually, with_rules
 
 ROOT = Path(__file__).parents[3]

@@ -3,9 +3,9 @@ import os
 import pytest
 import trio
 
-from sessions.tools import disk
-from sessions.tools.context import ToolError
-from sessions.tools.files import EditOptions, ReadOptions, WriteOptions, edit, read, write
+from sessions.tools.files import disk
+from sessions.tools.files.functions import EditOptions, ReadOptions, WriteOptions, edit, read, write
+from sessions.tools.function import ToolError
 from tests.support.tools import FakeContext, with_rules
 
 BOM = b"\xef\xbb\xbf"

@@ -4,11 +4,11 @@ import tempfile
 
 import pytest
 
-from sessions.tools import jail
-from sessions.tools.context import ToolError
-from sessions.tools.jail import Jail
-from sessions.tools.shell import JobOptions, Shell, ShOptions
-from sessions.tools.warden import Warden
+from sessions.tools.function import ToolError
+from sessions.tools.shell import jail
+from sessions.tools.shell.functions import JobOptions, Shell, ShOptions
+from sessions.tools.shell.jail import Jail
+from sessions.tools.shell.keepers import Keepers
 from tests.support.tools import FakeContext, eventually, with_rules
 
 pytestmark = pytest.mark.needs("bwrap")
@@ -35,7 +35,7 @@ async def test_a_jailed_command_runs_unasked_and_writes_only_in_the_workspace(sh
 
 
 async def test_the_temp_folder_is_the_sessions_own_and_goes_with_it(shell, auto, nursery, tmp_path):
-    other = Shell(nursery, Warden(nursery), Jail())
+    other = Shell(nursery, Keepers(nursery), Jail())
     await shell.sh(auto, "echo kept > $TMPDIR/note; mkdir -p /tmp/a/b; chmod 500 /tmp/a")
     assert (await shell.sh(auto, "cat /tmp/note")).stdout == "kept\n"
     assert (await other.sh(auto, "cat /tmp/note")).code == 1

@@ -12,7 +12,7 @@ import trio
 
 from protocol.events import ActionEnded, ActionStarted
 from sessions.settings.schema import McpServer, Permissions, ProviderSettings, Settings
-from sessions.tools.context import ToolError
+from sessions.tools.function import ToolError
 from sessions.tools.mcp import server as lifecycle
 from tests.support.tools import eventually, is_running, with_rules
 

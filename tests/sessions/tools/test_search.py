@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from sessions.tools import search
-from sessions.tools.context import ToolError
-from sessions.tools.search import GlobOptions, GrepOptions, Match, glob, grep
+from sessions.tools.files import search
+from sessions.tools.files.search import GlobOptions, GrepOptions, Match, glob, grep
+from sessions.tools.function import ToolError
 from tests.support.tools import FakeContext, with_rules
 
 VISIBLE = [".env", "a.py", "src/b.py", "src/deep/é c.ts"]

@@ -6,8 +6,8 @@ import trio
 import trio.testing
 
 from sessions.settings.schema import Permissions, ProviderSettings, Settings
-from sessions.tools.context import ToolError
-from sessions.tools.shell import MOST_JOBS, JobOptions, ShOptions, ShResult
+from sessions.tools.function import ToolError
+from sessions.tools.shell.functions import MOST_JOBS, JobOptions, ShOptions, ShResult
 from tests.support.tools import FakeContext, eventually, is_running, pid_in
 
 BACKGROUND = ShOptions(background=True)

@@ -11,7 +11,7 @@ from protocol.events import PlanEntry, PlanUpdated
 from sandbox.budget import Budget
 from sandbox.forkserver import ForkServer
 from sandbox.types import HostError, Limits
-from sessions.tools.context import ToolError
+from sessions.tools.function import ToolError
 from sessions.tools.glue import GLUE
 from sessions.tools.outputs import KEPT_CHARS, KEPT_OUTPUTS
 from sessions.tools.typescript import typescript

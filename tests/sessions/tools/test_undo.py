@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from sessions.tools.context import ToolError
-from sessions.tools.files import edit, write
-from sessions.tools.undo import revert
+from sessions.tools.files.functions import edit, write
+from sessions.tools.files.undo import revert
+from sessions.tools.function import ToolError
 from tests.support.tools import FakeContext
 
 

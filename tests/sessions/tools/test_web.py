@@ -5,8 +5,8 @@ from contextlib import suppress
 import pytest
 import trio
 
-from sessions.tools.context import ToolError
-from sessions.tools.web import MAX_BODY_BYTES
+from sessions.tools.function import ToolError
+from sessions.tools.web.functions import MAX_BODY_BYTES
 from tests.support.tools import eventually, with_rules
 
 

@@ -1,0 +1,1 @@
+"""The live parts of sessions, which can be dropped and rebuilt."""

@@ -1,0 +1,89 @@
+"""One session's live parts. All of them can be dropped at any time and rebuilt from the store and the config.
+
+The cache creates and closes an environment; the holder of its lock opens and uses it.
+"""
+
+import os
+from collections.abc import Callable, Mapping
+
+from sandbox.types import Limits
+from sessions.agent.history import History
+from sessions.agent.instructions import Instructions
+from sessions.cache.variables import Variables
+from sessions.caller import Caller
+from sessions.providers.router import Router
+from sessions.services import Services
+from sessions.session import Session
+from sessions.settings.loader import Resolved
+from sessions.settings.schema import Settings
+from sessions.tools.toolbox import Toolbox
+
+
+class WorkspaceGone(Exception):
+    pass
+
+
+class Environment:
+    def __init__(self, services: Services, session: Session) -> None:
+        """Takes no resource, so that a build has nothing to undo until `open`."""
+        self._services = services
+        self.session = session
+        self.variables = Variables(services, session.record)
+        self.toolbox = Toolbox(services.tools, session.id, session.record.workspace)
+        self.history = History(session.log)
+        self.instructions = Instructions(session.record.workspace, session.record.created_at)
+        self.stale = False  # a reload came after the config below was resolved
+        self._resolved: Resolved | None = None
+        self.router: Router | None = None
+        self.router_problem: str | None = None  # why `router` was kept when the providers changed
+
+    @property
+    def settings(self) -> Settings:
+        return self._resolved.settings if self._resolved else self._services.config.settings
+
+    @property
+    def is_open(self) -> bool:
+        return self._resolved is not None and not self.stale
+
+    @property
+    def limits(self) -> Limits:
+        sandbox = self.settings.sandbox
+        return Limits(sandbox.timeout_ms, sandbox.cpu_ms, sandbox.memory_mb, self.settings.turns.cancel_grace_ms)
+
+    async def open(self) -> tuple[str, ...]:
+        """Resolve the config, unless it is current. Returns notices. A failure leaves the environment unopened."""
+        workspace = self.session.record.workspace
+        if not os.path.isdir(workspace):
+            raise WorkspaceGone(f"The session's workspace {workspace} no longer exists.")
+        await self.shed_stale_policy()
+        if self._resolved is not None:
+            return ()
+        self._resolved = self._services.config.resolve(workspace)
+        return self._resolved.notices
+
+    async def shed_stale_policy(self) -> None:
+        """After a reload, end the worker that ran under the old config and forget that config."""
+        if self.stale:
+            await self.variables.retire()
+            self._resolved, self.stale = None, False
+
+    async def prepare_tools(self, caller: Caller) -> list[str]:
+        assert self._resolved is not None
+        return await self.toolbox.prepare(self.settings, self._resolved.extensions, caller.servers)
+
+    def router_for(self, model: str, environ: Mapping[str, str], notify: Callable[[str], None]) -> Router:
+        router, settings = self.router, self.settings
+        if router is not None and router.environ == environ:
+            if router.settings == settings:
+                return router
+            used = {name.partition("/")[0] for name in (model, *router.settings.fallback_models)}
+            if self.router_problem and used <= settings.providers.keys() & router.settings.providers.keys():
+                notify(f"This session still uses its earlier provider settings: {self.router_problem}")
+                return router
+        self.router = Router(self._services.transport, settings, environ, self.session.record.workspace)
+        self.router_problem = None
+        return self.router
+
+    def close(self) -> None:
+        self.variables.close()
+        self.toolbox.close()

@@ -1,0 +1,98 @@
+"""Applies a changed config to a running daemon.
+
+Invariants:
+1. The new config is validated before anything changes.
+2. From then on no turn starts under the old policy. A running turn keeps the one that it started with.
+3. Credentials are resolved outside any lock. A session moves to its new router only if they resolve.
+"""
+
+from collections.abc import Callable
+
+import structlog
+import trio
+
+from sessions.cache.entries import Cache, CacheEntry
+from sessions.cache.reaper import Reaper
+from sessions.providers.messages import ProviderError
+from sessions.providers.router import Router
+from sessions.services import Services
+from sessions.session import Session
+from sessions.settings.loader import Config, SettingsError
+from sessions.store import StoreError
+
+
+class ReloadIncomplete(Exception):
+    """The config was reloaded, but some sessions could not move to the new providers."""
+
+
+class Reloader:
+    def __init__(self, services: Services, cache: Cache, reaper: Reaper) -> None:
+        self._services = services
+        self._cache = cache
+        self._reaper = reaper
+        self._one_at_a_time = trio.Lock()
+
+    async def reload(self, edit: Callable[[], None] | None = None) -> list[str]:
+        """Make the `edit` to the config files, if any, and load them. Returns the extensions' problems."""
+        services = self._services
+        async with self._one_at_a_time:
+            if edit is not None:
+                await trio.to_thread.run_sync(edit)
+            services.config = Config(services.paths)
+            services.learn_keys(services.config.settings, services.environ)
+            self._reaper.reschedule()
+            entries = self._cache.entries()
+            for entry in entries:
+                entry.environment.stale = True
+        problems = await services.tools.reload(services.config.settings.extensions.disabled)
+        failures: dict[str, list[str]] = {}  # sessions by their problem
+        async with trio.open_nursery() as nursery:
+            for entry in entries:
+                nursery.start_soon(self.retire, entry)
+                nursery.start_soon(self._move_router, entry.session, failures)
+        structlog.get_logger().info("reloaded", problems=problems, failures=list(failures))
+        if failures:
+            heading = "The new config is in effect, but these sessions keep their earlier provider settings:"
+            lines = [f"{', '.join(sorted(sessions))}: {problem}" for problem, sessions in failures.items()]
+            raise ReloadIncomplete("\n".join((heading, *lines)))
+        return problems
+
+    async def retire(self, entry: CacheEntry) -> None:
+        """Close a stale entry's worker now, if it is idle. Otherwise its next turn does."""
+        if not self._cache.try_acquire(entry):
+            return
+        try:
+            await entry.environment.shed_stale_policy()
+        except StoreError as error:
+            structlog.get_logger().warning(
+                "worker kept until its next turn", session=entry.session.id, error=str(error)
+            )
+        finally:
+            self._cache.release(entry)
+
+    async def _move_router(self, session: Session, failures: dict[str, list[str]]) -> None:
+        while (entry := self._cache.get(session)) and (old := entry.environment.router) and old.kicked_off:
+            problem, new, config = None, old, self._services.config
+            try:
+                new = await self._kick_off(session, old)
+            except (ProviderError, SettingsError) as error:
+                problem = str(error)
+            if self._services.config is not config:  # a later reload moves it
+                return
+            if self._cache.get(session) is entry and entry.environment.router is old:
+                entry.environment.router, entry.environment.router_problem = new, problem
+                if problem is not None:
+                    name = f" ({session.record.name})" if session.record.name else ""
+                    failures.setdefault(problem, []).append(session.id + name)
+                return
+            # Replaced while its credentials resolved: go round for the successor. An evicted one ends the loop.
+
+    async def _kick_off(self, session: Session, old: Router) -> Router:
+        workspace = session.record.workspace
+        settings = self._services.config.resolve(workspace).settings
+        router = Router(self._services.transport, settings, old.environ, workspace)
+        model = session.record.model or settings.model
+        for provider in {model.partition("/")[0]} if model else old.kicked_off:
+            if provider in settings.providers:
+                await router.kickoff(provider)
+        return router

@@ -1,0 +1,204 @@
+"""The `glob` and `grep` host functions.
+
+ripgrep walks the tree, and patterns are matched here, because its own --glob would override .gitignore. A result is
+complete or the call fails: nothing is cut off in silence.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+
+from msgspec import Struct
+
+from protocol.events import Action
+from sessions.policy import globs
+from sessions.policy.policy import is_within
+from sessions.tools.files.functions import locate
+from sessions.tools.files.ripgrep import ripgrep
+from sessions.tools.function import HostFunction, ToolContext, ToolError, authorize, new_action_id
+
+MOST_RESULTS = 100_000
+MOST_CHARACTERS = 16 << 20
+LONGEST_LINE = 2_000
+MATCH = re.compile(r"([^\0]*)\0(\d+):([^\n]*)\n")
+BINARY_WARNING = re.compile(r"(?s)\A.*: WARNING: stopped searching binary file [^\n]*\n")
+
+
+class GlobOptions(Struct, rename="camel", forbid_unknown_fields=True):
+    path: str = "."
+
+
+class GrepOptions(Struct, rename="camel", forbid_unknown_fields=True):
+    glob: str | None = None
+    path: str = "."
+    ignore_case: bool = False
+    literal: bool = False
+
+
+class Match(Struct, gc=False):
+    path: str
+    line: int
+    text: str
+
+
+async def glob(context: ToolContext, pattern: str, options: GlobOptions | None = None) -> list[str]:
+    folder = (options or GlobOptions()).path
+    if pattern.partition("/")[0] in ("", "~", ".."):
+        folder, pattern = _split_off_folder(context, folder, pattern)
+    search = _Search(context, folder, pattern)
+    await search.authorize(f"glob {pattern}")
+    if not os.path.isdir(search.root):
+        raise ToolError(f"cannot search {folder}: it is not a folder")
+    found: list[str] = []
+
+    def take(records: str) -> None:
+        found.extend(search.shown(search.select(records[1:-1].split("\0."))))
+        search.check_size(len(found), 0)
+
+    await search.run(["--files"], b"\0", take)
+    found.sort()
+    return found
+
+
+async def grep(context: ToolContext, pattern: str, options: GrepOptions | None = None) -> list[Match]:
+    options = options or GrepOptions()
+    if "\0" in pattern:
+        raise ToolError("the pattern holds a NUL character")
+    negated = bool(options.glob and options.glob.startswith("!"))
+    names = (options.glob or "**")[negated:]
+    search = _Search(context, options.path, names if "/" in names else "**/" + names, negated)
+    await search.authorize(f"grep {pattern[:200]}")
+    by_file: dict[str, list[Match]] = {}
+    count = size = 0
+    unfinished = ""
+
+    def take(records: str) -> None:
+        nonlocal count, size, unfinished
+        records = unfinished + records
+        end = records.find("\n", records.rfind("\0")) + 1  # a file's name may hold a new line
+        rows, unfinished = MATCH.findall(records, 0, end), records[end:]
+        if ": WARNING: " in records:
+            rows = [(BINARY_WARNING.sub("", name), line, text) for name, line, text in rows]
+        selected = search.select({name[1:] for name, _, _ in rows})
+        paths = {"." + name: path for name, path in zip(selected, search.shown(selected), strict=True)}
+        for name, line, text in rows:
+            if path := paths.get(name):
+                by_file.setdefault(path, []).append(Match(path, int(line), text.removesuffix("\r")))
+                count += 1
+                size += len(path) + len(text)
+        search.check_size(count, size)
+
+    flags = ["--line-number", "--with-filename", "--crlf", f"--max-columns={LONGEST_LINE}", "--max-columns-preview"]
+    flags += ["--ignore-case"] * options.ignore_case + ["--fixed-strings"] * options.literal
+    await search.run([*flags, "--regexp", pattern], b"\n", take)
+    return [match for path in sorted(by_file) for match in by_file[path]]
+
+
+def _split_off_folder(context: ToolContext, folder: str, pattern: str) -> tuple[str, str]:
+    """Split a pattern that starts outside `folder` into the folder to search and the pattern within it."""
+    if is_within(pattern, context.workspace):
+        return context.workspace, pattern.removeprefix(context.workspace)
+    if not pattern:
+        raise ToolError("the pattern is empty; **/* matches every file")
+    literal, rest = globs.split_literal(pattern)
+    if not rest:
+        literal, rest = os.path.dirname(literal), globs.escape(os.path.basename(literal))
+    return literal if literal.startswith("~") else os.path.join(folder, literal), rest
+
+
+class _Search:
+    """The files under one path that match a glob and may be read. Names are relative, with a leading slash."""
+
+    def __init__(self, context: ToolContext, path: str, pattern: str, negated: bool = False) -> None:
+        self._context = context
+        self._target = locate(context, path)
+        self.root = self._target.resolved
+        self._is_file = os.path.isfile(self.root)
+        self._folder = (os.path.dirname(self.root) if self._is_file else self.root).rstrip("/")
+        self._prefix = (self._folder + "/").removeprefix(context.workspace + "/")
+        self._hidden = context.policy.hidden(self.root)
+        try:
+            choices = globs.alternatives(pattern)
+            expression = f"(?:{globs.translate(pattern)})"
+            if self._prefix and pattern.startswith(self._prefix) and "/" in pattern:
+                expression += "|" + globs.translate(pattern.removeprefix(self._prefix))  # given from the workspace
+        except ValueError as error:
+            raise ToolError(f"bad glob {pattern[:200]!r}: {error}") from None
+        self._wanted = re.compile(f"(?!(?:{expression})\\Z)(?s:.*)" if negated else expression)
+        self._narrowing, self._is_narrow_enough = ([], False) if negated else _narrowing(choices)
+
+    async def authorize(self, title: str) -> None:
+        target, policy = self._target, self._context.policy
+        decision = (policy.read if self._is_file else policy.search)(target.resolved, target.named)
+        await authorize(
+            self._context, Action(new_action_id(), "search", f"{title} in {self.root}", self.root), decision
+        )
+        if os.path.realpath(self.root) != self.root:
+            raise ToolError(f"cannot search {target.shown}: it became a symlink meanwhile")
+        if not self._is_file and not os.path.isdir(self.root):
+            raise ToolError(f"cannot search {target.shown}: no such file or folder")
+
+    async def run(self, arguments: list[str], terminator: bytes, take: Callable[[str], None]) -> None:
+        """Hand ripgrep's output to `take` in pieces that end with `terminator`."""
+        unfinished = b""
+
+        def take_whole_records(chunk: bytes) -> None:
+            nonlocal unfinished
+            records, found, unfinished = (unfinished + chunk).rpartition(terminator)
+            if found:
+                take((records + found).decode(errors="replace"))
+
+        await ripgrep(self._narrowing + arguments, self.root, self._context.environ, take_whole_records)
+
+    def select(self, names: Iterable[str]) -> list[str]:
+        if self._is_file or not self._is_narrow_enough:
+            names = filter(self._wanted.fullmatch, names)
+        if hidden := self._hidden:
+            return [name for name in names if not hidden.fullmatch(self._folder + name)]
+        return list(names)
+
+    def shown(self, names: list[str]) -> list[str]:
+        """Paths that `read` takes: relative inside the workspace, absolute outside it."""
+        return [self._prefix + name[1:] for name in names]
+
+    def check_size(self, count: int, characters: int) -> None:
+        if count > MOST_RESULTS or characters > MOST_CHARACTERS:
+            raise ToolError(
+                f"more than {MOST_RESULTS:,} results or {MOST_CHARACTERS >> 20} MiB; narrow the pattern or the path"
+            )
+
+
+def _narrowing(patterns: list[str]) -> tuple[list[str], bool]:
+    """Flags that spare ripgrep files that cannot match, and whether all the others do.
+
+    Unlike --glob, a file type yields to .gitignore.
+    """
+    flags = []
+    if not any("**" in pattern for pattern in patterns):
+        flags.append(f"--max-depth={max(pattern.count('/') for pattern in patterns) + 1}")
+    names = {os.path.basename(pattern) for pattern in patterns}
+    at_any_depth = all(pattern == "**" or os.path.dirname(pattern) == "**" for pattern in patterns)
+    if not all(re.fullmatch(r"[\w.*-]+", name) and name.strip("*.") and "**" not in name for name in names):
+        return flags, at_any_depth and bool(names & {"*", "**"})
+    return [*flags, *(f"--type-add=wanted:{name}" for name in names), "--type=wanted"], at_any_depth
+
+
+FUNCTIONS = (
+    HostFunction(
+        "glob",
+        glob,
+        "List the files that match a pattern such as `src/**/*.{ts,tsx}`, sorted. Skips what git ignores.\n\n"
+        "`*` stays within one name, so `*.md` finds top-level files and `**/*.md` all of them. Dotfiles are listed; "
+        "folders, symlinks and .git are not. `path` is the folder to search, which may be an ignored one. More than "
+        f"{MOST_RESULTS:,} results is an error.",
+    ),
+    HostFunction(
+        "grep",
+        grep,
+        "Find the lines that match a regular expression (ripgrep's syntax). Skips what git ignores.\n\n"
+        "`path` is a file or a folder, which may be an ignored one. `glob` picks files: `*.py` at any depth, "
+        "`src/**/*.py`, or `!*.min.js` to leave some out. `literal` takes the pattern as plain text. Binary files and "
+        f"symlinks are skipped, and a line over {LONGEST_LINE:,} bytes is cut and marked. More than {MOST_RESULTS:,} "
+        f"matches or {MOST_CHARACTERS >> 20} MiB is an error.",
+    ),
+)

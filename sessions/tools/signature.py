@@ -1,0 +1,154 @@
+"""Reads a Python function's annotations once, to check a cell's arguments and to declare the function to the model.
+
+Keyword-only parameters become one trailing options object. JSON turns `undefined` into null, so null in the place
+of a parameter that has a default means that default.
+"""
+
+import inspect
+import typing
+from collections.abc import Callable, Sequence
+from inspect import Parameter
+from pathlib import PurePath
+from types import SimpleNamespace
+from typing import Any
+
+import msgspec
+
+from sessions.tools.clipping import clip
+from sessions.tools.function import ToolError
+from sessions.tools.typescript import literal, typescript
+
+REQUIRED = Parameter.empty
+TITLE_CHARS = 4_000
+
+
+class Slot(msgspec.Struct, frozen=True):
+    """One position in a JavaScript call."""
+
+    name: str
+    type: Any
+    default: Any = REQUIRED
+
+
+class Signature:
+    """`skip` counts the leading parameters that turnd fills in. Raises TypeError if JSON cannot carry a parameter."""
+
+    def __init__(self, name: str, function: Callable[..., Any], doc: str, skip: int) -> None:
+        self.name = name
+        self.doc = inspect.cleandoc(doc)
+        self._slots: list[Slot] = []
+        self._rest: Slot | None = None
+        self._keywords: list[Slot] = []
+
+        signature = inspect.signature(function)
+        namespace = getattr(inspect.unwrap(function), "__globals__", {})
+        for parameter in list(signature.parameters.values())[skip:]:
+            slot = Slot(parameter.name, _resolve(parameter.annotation, namespace), parameter.default)
+            if parameter.kind is Parameter.KEYWORD_ONLY:
+                self._keywords.append(slot)
+            elif parameter.kind is Parameter.VAR_POSITIONAL:
+                self._rest = Slot(slot.name, list[slot.type])  # type: ignore[name-defined]
+            elif parameter.kind is not Parameter.VAR_KEYWORD:
+                self._slots.append(slot)
+        if self._keywords:
+            if self._rest:
+                raise TypeError("keyword-only parameters cannot follow *args")
+            self._slots.append(_options_slot(self._keywords))
+
+        parameters = [_declare(slot) for slot in self._slots]
+        if self._rest:
+            parameters.append("..." + _declare(self._rest))
+        result = _result_type(_resolve(signature.return_annotation, namespace))
+        self.text = f"{name}({', '.join(parameters)}): Promise<{result}>"
+
+    def declaration(self) -> str:
+        return f"{summary(self.doc)}function {self.text}"
+
+    def bind(self, args: list[Any]) -> tuple[list[Any], dict[str, Any]]:
+        """Turn a cell's arguments into Python's positional and keyword ones."""
+        count = len(self._slots)
+        if self._rest is None and any(arg is not None for arg in args[count:]):
+            raise self._misuse(f"takes at most {count} argument{'s' * (count != 1)}, got {len(args)}")
+        values = []
+        for index, slot in enumerate(self._slots):
+            value = args[index] if index < len(args) else None
+            if value is None and slot.default is not REQUIRED:
+                values.append(slot.default)
+            elif index >= len(args):
+                raise self._misuse(f"`{slot.name}` is missing")
+            else:
+                values.append(self._convert(slot, value))
+        if self._rest:
+            values += self._convert(self._rest, args[count:])
+        if not self._keywords:
+            return values, {}
+        options = values.pop()
+        given = {} if options is None else msgspec.structs.asdict(options)
+        return values, {name: value for name, value in given.items() if value is not msgspec.UNSET}
+
+    def _convert(self, slot: Slot, value: Any) -> Any:
+        try:
+            return msgspec.convert(value, slot.type, str_keys=True, dec_hook=_decode_path)
+        except msgspec.ValidationError as error:
+            raise self._misuse(f"`{slot.name}`: {str(error).replace('`$', f'`{slot.name}')}") from None
+
+    def _misuse(self, problem: str) -> ToolError:
+        return ToolError(f"{self.name}: {problem}\nUsage: {self.text}")
+
+
+def summary(doc: str) -> str:
+    """The first paragraph as a line comment. In a block comment, a pattern such as `**/*.py` would need escaping."""
+    words = doc.partition("\n\n")[0].split()
+    return f"// {' '.join(words)}\n" if words else ""
+
+
+def call_title(name: str, args: Sequence[Any]) -> str:
+    """A call as the person who approves it sees it."""
+    return clip(f"{name}({', '.join(map(literal, args))})", TITLE_CHARS, "the cell's code has the rest")
+
+
+def _resolve(annotation: Any, namespace: dict[str, Any]) -> Any:
+    # One annotation at a time, so that a skipped parameter may name a type that exists only for type checkers.
+    if annotation is Parameter.empty:
+        return Any
+    holder = SimpleNamespace(__annotations__={"value": annotation})
+    return typing.get_type_hints(holder, namespace, include_extras=True)["value"]
+
+
+def _options_slot(keywords: list[Slot]) -> Slot:
+    fields: list[Any] = [
+        (slot.name, slot.type) if slot.default is REQUIRED else (slot.name, slot.type, msgspec.UNSET)
+        for slot in keywords
+    ]
+    options = msgspec.defstruct("KeywordOptions", fields, kw_only=True, forbid_unknown_fields=True)
+    return Slot("options", options, REQUIRED if any(slot.default is REQUIRED for slot in keywords) else None)
+
+
+def _declare(slot: Slot) -> str:
+    try:
+        schema = msgspec.json.schema(slot.type, schema_hook=_path_schema)
+    except TypeError as error:
+        raise TypeError(f"JSON cannot carry the parameter `{slot.name}`: {error}") from None
+    optional = slot.default is not REQUIRED
+    return f"{slot.name}{'?' * optional}: {typescript(schema, optional=optional)}"
+
+
+def _result_type(annotation: Any) -> str:
+    if annotation is type(None):
+        return "void"
+    try:
+        return typescript(msgspec.json.schema(annotation, schema_hook=_path_schema))
+    except TypeError:
+        return "any"  # msgspec encodes more than it describes, such as a union of two dataclasses
+
+
+def _path_schema(kind: type) -> dict[str, Any]:
+    if kind is object:
+        return {}
+    if issubclass(kind, PurePath):
+        return {"type": "string"}
+    raise TypeError(f"{kind.__name__} is not a JSON type")
+
+
+def _decode_path(kind: type, value: Any) -> Any:
+    return kind(value) if issubclass(kind, PurePath) else value

@@ -1,0 +1,1 @@
+"""A turn's way from admission to its end."""

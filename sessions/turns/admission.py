@@ -1,0 +1,123 @@
+"""Decides what a submission becomes: a refusal, a turn that exists already, a message to one, or a new turn."""
+
+import binascii
+import re
+from typing import Final
+
+from protocol.content import Block, ImageBlock, ResourceBlock, TextBlock, text_of
+from protocol.errors import INVALID_PARAMS, LIMIT_EXCEEDED, REFUSED, RpcError
+from protocol.events import SessionChanged, TurnQueued, TurnSteered
+from protocol.methods import Submit
+from sessions.cache.entries import Cache
+from sessions.caller import Caller
+from sessions.providers.router import NO_PROVIDER, check_model, choose_model
+from sessions.services import Services
+from sessions.session import Session
+from sessions.settings.schema import Settings
+from sessions.turns.runner import Runner, interrupted
+from sessions.turns.turn import Turn
+
+MAX_QUEUE = 1_000
+MAX_QUEUE_BYTES = 256 << 20
+IMAGE_TYPES: Final = ("image/png", "image/jpeg", "image/gif", "image/webp")
+COMMAND = re.compile(r"\s*/(reload|compact|goal)(?:\s+(.*))?", re.DOTALL)
+
+
+class Admission:
+    def __init__(self, services: Services, cache: Cache, runner: Runner) -> None:
+        self._services = services
+        self._cache = cache
+        self._runner = runner
+
+    def submit(self, session: Session, wanted: Submit, caller: Caller) -> str:
+        """Commit the submission and return its turn's id. The caller syncs the store before acknowledging it."""
+        if wanted.key is not None and (turn_id := session.log.turn_with_key(wanted.key)):
+            self.client_returned(session, caller)
+            return turn_id
+
+        queued = _parse(wanted, caller)
+        settings = self.settings_for(session)
+        environ = self._services.environ_for(caller.environ)
+        self._services.learn_keys(settings, environ)
+        if len(session.turns) >= MAX_QUEUE or sum(turn.size for turn in session.turns) >= MAX_QUEUE_BYTES:
+            limits = f"{MAX_QUEUE:,} turns or {MAX_QUEUE_BYTES >> 20} MiB"
+            raise RpcError(LIMIT_EXCEEDED, f"the session's queue is full ({limits})")
+        if queued.prompt is not None and queued.command != "reload":
+            if not (queued.model or session.record.model or choose_model(settings, environ)):
+                raise RpcError(REFUSED, NO_PROVIDER)
+            if wanted.delivery == "steer" and session.turns and _takes_steering(session.turns[0], queued):
+                running = session.turns[0]
+                running.size += len(running.emit(TurnSteered(queued.prompt, wanted.key)).body)
+                return running.id
+        if queued.model:
+            self.switch_model(session, queued.model)
+        for turn in [turn for turn in session.turns if turn.caller is None]:
+            self._runner.stop(turn, interrupted("Its client had not come back after a restart, and a new turn came."))
+        return self._runner.admit(session, queued, caller).id
+
+    def client_returned(self, session: Session, caller: Caller) -> None:
+        """Carry on the turns that have waited for this client's environment since a restart."""
+        waiting = [turn for turn in session.turns if turn.caller is None]
+        for turn in waiting:
+            if turn.queued.needs_env == caller.digest():
+                turn.caller = caller
+        self._runner.advance(session)
+
+    def settings_for(self, session: Session) -> Settings:
+        """The settings that the session's next turn will have."""
+        entry = self._cache.get(session)
+        if entry is not None and entry.environment.is_open:
+            return entry.environment.settings
+        return self._services.config.resolve(session.record.workspace).settings
+
+    def switch_model(self, session: Session, model: str) -> None:
+        if model != session.record.model:
+            check_model(self.settings_for(session), model)
+            session.change(SessionChanged(model=model))
+
+
+def _takes_steering(turn: Turn, message: TurnQueued) -> bool:
+    is_plain = not (message.command or message.goal) and message.mode in (None, turn.mode or turn.queued.mode)
+    same_model = message.model in (None, turn.session.record.model)
+    return is_plain and same_model and turn.talks_to_model and turn.launched and not (turn.stopping or turn.ending)
+
+
+def _parse(wanted: Submit, caller: Caller) -> TurnQueued:
+    if (wanted.prompt is None) == (wanted.code is None):
+        raise RpcError(INVALID_PARAMS, "a turn has either `prompt` or `code`")
+    goal = (wanted.goal or "").strip() or None
+    queued = TurnQueued(wanted.prompt, wanted.code, wanted.key, wanted.mode, wanted.model, goal)
+    queued.needs_env = caller.digest()
+    if wanted.prompt is None:
+        return queued
+    if all(isinstance(block, TextBlock) and not block.text.strip() for block in wanted.prompt):
+        raise RpcError(INVALID_PARAMS, "the prompt is empty")
+    for block in wanted.prompt:
+        _check_image(block)
+    if found := COMMAND.fullmatch(text_of(wanted.prompt)):
+        name, rest = found[1], (found[2] or "").strip()
+        if (name == "goal") != bool(rest):
+            raise RpcError(INVALID_PARAMS, "usage: /goal CONDITION, /compact or /reload")
+        if name == "goal":
+            queued.goal = rest
+        else:
+            queued.command = "reload" if name == "reload" else "compact"
+    return queued
+
+
+def _check_image(block: Block) -> None:
+    """An image that no provider takes is refused here, before it becomes part of the history."""
+    if isinstance(block, ImageBlock):
+        mime_type, data = block.mime_type, block.data
+    elif isinstance(block, ResourceBlock) and block.resource.text is None and block.resource.blob is not None:
+        mime_type, data = block.resource.mime_type or "", block.resource.blob
+        if not mime_type.startswith("image/"):
+            return
+    else:
+        return
+    if mime_type not in IMAGE_TYPES:
+        raise RpcError(INVALID_PARAMS, f"an image must be one of {', '.join(IMAGE_TYPES)}, not {mime_type[:80]!r}")
+    try:
+        binascii.a2b_base64(data, strict_mode=True)
+    except ValueError as error:
+        raise RpcError(INVALID_PARAMS, f"an image's data is not base64: {error}") from None
