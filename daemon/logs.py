@@ -7,10 +7,12 @@ import json
 import logging
 import os
 import re
-import threading
-import time
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from io import TextIOWrapper
+from logging.handlers import RotatingFileHandler
 
 import structlog
 from structlog.typing import EventDict
@@ -23,16 +25,18 @@ MAX_VALUE_CHARS = 8_000
 STDERR = 2
 
 _PRIORITIES = {"critical": 2, "error": 3, "warning": 4, "info": 6, "debug": 7}
-_is_bare = re.compile(r"[!#-<>-\[\]-~]+").fullmatch  # printable ASCII but for space, quote, equals and backslash
 
 
 def configure_logs(paths: Paths, environ: Mapping[str, str], secrets: Secrets) -> None:
-    output = _Output(None if _stderr_is_journal(environ) else _LogFile(paths.log))
+    file = _LogFile(paths.log, maxBytes=MAX_FILE_BYTES, backupCount=1, delay=True)
+    output = _Output(None if _stderr_is_journal(environ) else file)
     structlog.configure(
         processors=[
             structlog.contextvars.merge_contextvars,
             structlog.processors.format_exc_info,
-            _Renderer(secrets),
+            partial(_printable, secrets),
+            structlog.processors.LogfmtRenderer(key_order=["event"]),
+            lambda _, level, fields: ((level, fields), {}),
         ],
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
         logger_factory=lambda *_: output,
@@ -51,64 +55,43 @@ def _stderr_is_journal(environ: Mapping[str, str]) -> bool:
     return environ.get("JOURNAL_STREAM") == f"{status.st_dev}:{status.st_ino}"
 
 
-class _Renderer:
-    def __init__(self, secrets: Secrets) -> None:
-        self._secrets = secrets
-
-    def __call__(self, _logger: object, level: str, record: EventDict) -> tuple[tuple[str, str], dict[str, object]]:
-        fields = {"event": record.pop("event", ""), **record}
-        line = " ".join([f"{name}={self._value(value)}" for name, value in fields.items()])
-        return (level, line), {}
-
-    def _value(self, value: object) -> str:
-        try:
-            text = str(value)
-        except Exception as error:
-            text = f"<{type(value).__name__} whose str() raised {type(error).__name__}>"
-        text = self._secrets.redact(text)  # first: a secret that is cut or escaped would no longer be found
-        if len(text) > MAX_VALUE_CHARS:
-            half = MAX_VALUE_CHARS // 2
-            text = f"{text[:half]}[{len(text) - MAX_VALUE_CHARS} characters cut]{text[-half:]}"
-        return text if _is_bare(text) else json.dumps(text, ensure_ascii=not text.isprintable())
+def _printable(secrets: Secrets, _logger: object, _level: str, record: EventDict) -> EventDict:
+    """The logfmt renderer escapes only quotes and newlines, and raises at a space in a name."""
+    return {re.sub(r"[^!-~]", "_", name): _text(value, secrets) for name, value in record.items()}
 
 
-class _LogFile:
+def _text(value: object, secrets: Secrets) -> str:
+    try:
+        text = str(value)
+    except Exception as error:
+        text = f"<{type(value).__name__} whose str() raised {type(error).__name__}>"
+    text = secrets.redact(text)  # first: a secret that is cut or escaped would no longer be found
+    if len(text) > MAX_VALUE_CHARS:
+        half = MAX_VALUE_CHARS // 2
+        text = f"{text[:half]}[{len(text) - MAX_VALUE_CHARS} characters cut]{text[-half:]}"
+    return re.sub(r"[^\n -~]", lambda odd: odd[0] if odd[0].isprintable() else json.dumps(odd[0])[1:-1], text)
+
+
+class _LogFile(RotatingFileHandler):
     """Lines that cannot be written are counted, and the count is logged once there is room again."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
-        self._descriptor: int | None = None
-        self._size = 0
-        self._lost = 0
-        self._lock = threading.RLock()  # extensions log from threads
+    _lost = 0
 
-    def write(self, line: bytes) -> None:
-        with self._lock:
-            if self._lost:  # the newline ends a line that was cut short
-                line = b'\ntime=%s level=warning event="log lines lost" count=%d\n%s' % (
-                    _now().encode(),
-                    self._lost,
-                    line,
-                )
-            try:
-                written = os.write(self._open(), line)
-            except OSError:
-                written = 0
-            self._size += written
-            self._lost = 0 if written == len(line) else self._lost + 1
+    def _open(self) -> TextIOWrapper:
+        os.makedirs(os.path.dirname(self.baseFilename), mode=0o700, exist_ok=True)
+        return open(self.baseFilename, "a", encoding="utf-8", opener=partial(os.open, mode=0o600))
 
-    def _open(self) -> int:
-        if self._descriptor is not None and self._size >= MAX_FILE_BYTES:
-            descriptor, self._descriptor = self._descriptor, None
-            os.close(descriptor)
-        if self._descriptor is None:
-            os.makedirs(os.path.dirname(self._path), mode=0o700, exist_ok=True)
-            with suppress(FileNotFoundError):
-                if os.path.getsize(self._path) >= MAX_FILE_BYTES:
-                    os.replace(self._path, self._path + ".1")
-            self._descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-            self._size = os.fstat(self._descriptor).st_size
-        return self._descriptor
+    def emit(self, record: logging.LogRecord) -> None:
+        if lost := self._lost:  # the newline ends a line that was cut short
+            record.msg = f'\ntime={_now()} level=warning event="log lines lost" count={lost}\n{record.msg}'
+        super().emit(record)
+        if self._lost == lost:
+            self._lost = 0
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        self._lost += 1
+        with suppress(OSError):
+            self.close()  # drops what is buffered; the next line opens the file again
 
 
 class _Output:
@@ -120,13 +103,13 @@ class _Output:
 
     def write(self, level: str, fields: str) -> None:
         if self._file is None:
-            line = f"<{_PRIORITIES[level]}>{fields}\n".encode()
+            line = f"<{_PRIORITIES[level]}>{fields}"
         else:
-            line = f"time={_now()} level={level} {fields}\n".encode()
-            self._file.write(line)
+            line = f"time={_now()} level={level} {fields}"
+            self._file.handle(logging.makeLogRecord({"msg": line}))
         if self._to_stderr:
             with suppress(OSError):  # the terminal or the journal has gone, and there is nowhere to say so
-                os.write(STDERR, line)
+                os.write(STDERR, f"{line}\n".encode())
 
     debug = info = warning = error = critical = write
 
@@ -142,5 +125,4 @@ class _Forwarder(logging.Handler):
 
 
 def _now() -> str:
-    seconds, milliseconds = divmod(time.time_ns() // 1_000_000, 1000)
-    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{milliseconds:03}Z"
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

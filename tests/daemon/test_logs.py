@@ -43,8 +43,8 @@ log.debug("quiet")
 log.info("turn ended", status="completed", title="café", text="a\nb\x1b[2J\x7f\x9b\u2028\ud83d")
 """)
     assert lines == [
-        'level=info event="turn ended" status=completed title="café" '
-        r'text="a\nb\u001b[2J\u007f\u009b\u2028\ud83d" session=s1'
+        'level=info event="turn ended" status=completed title=café '
+        r"text=a\nb\u001b[2J\u007f\u009b\u2028\ud83d session=s1"
     ]
     assert stat.S_IMODE((tmp_path / "turnd.log").stat().st_mode) == 0o600
 
@@ -70,7 +70,7 @@ def test_a_record_that_cannot_be_formatted_does_not_raise(run):
 class Broken:
     def __str__(self):
         raise KeyError
-log.info("odd", value=Broken())
+log.info("odd", value=Broken(), **{"a b\\n": 1})
 logging.getLogger("mcp").log(35, "%d items", "no")
 """)
     assert "Broken whose str() raised KeyError" in lines[0] and lines[1].startswith('level=warning event="%d items')
@@ -81,7 +81,7 @@ def test_the_journal_gets_priorities_and_no_file_is_made(run, tmp_path):
         status = os.fstat(journal.fileno())
         script = 'log.info("a"); log.warning("b"); log.error("c\\n<0>d")'
         assert run(script, stderr=journal, JOURNAL_STREAM=f"{status.st_dev}:{status.st_ino}") is None
-    assert (tmp_path / "journal").read_text() == '<6>event=a\n<4>event=b\n<3>event="c\\n<0>d"\n'
+    assert (tmp_path / "journal").read_text() == "<6>event=a\n<4>event=b\n<3>event=c\\n<0>d\n"
 
 
 def test_a_terminal_is_not_the_journal_and_gets_a_copy(run):
@@ -95,6 +95,7 @@ def test_the_log_is_bounded_and_keeps_the_latest(run, tmp_path):
     lines = run('for n in range(2000): log.info("x" * 7000, n=n)')
     assert lines[-1].endswith("n=1999")
     assert sorted(file.name for file in tmp_path.iterdir()) == ["turnd.log", "turnd.log.1"]
+    assert {stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()} == {0o600}
     assert all(file.stat().st_size < MAX_FILE_BYTES + 8000 for file in tmp_path.iterdir())
 
 
