@@ -3,8 +3,6 @@
 One thread owns a client. Requests may be pipelined; notifications that arrive meanwhile are kept in order.
 """
 
-from __future__ import annotations
-
 import _socket  # `socket` adds nothing needed here, and takes a tenth of a command's time to import
 import json
 import os
@@ -12,20 +10,21 @@ import select
 import sys
 import time
 from collections import deque
+from collections.abc import Sequence
 
 from protocol.errors import LIMIT_EXCEEDED, RpcError
 from protocol.framing import MAX_MESSAGE_BYTES, LineFramer
 from protocol.paths import MAX_SOCKET_PATH_BYTES
 
-TYPE_CHECKING = False  # importing `typing` would cost each command milliseconds
+TYPE_CHECKING = False  # importing `typing` would cost each command over 3 ms
 if TYPE_CHECKING:
-    from collections.abc import Sequence
     from typing import Any
 
-    Json = dict[str, Any]
+Json = dict[str, "Any"]
 
 MAX_INCOMING_BYTES = 4 * MAX_MESSAGE_BYTES  # an event can hold a whole request, escaped anew, and more
 READ_BYTES = 1 << 16
+GREETING_TIMEOUT = 30.0  # seconds; far above a start on a loaded machine, yet a frozen daemon hangs no command
 
 
 class ConnectionLost(Exception):
@@ -74,7 +73,7 @@ class Client:
         self._responses: dict[int, Json] = {}
         self._last_id = 0
 
-    def __enter__(self) -> Client:
+    def __enter__(self) -> "Client":
         return self
 
     def __exit__(self, *_: object) -> None:

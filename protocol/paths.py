@@ -1,10 +1,7 @@
 """Where turnd keeps its files. Every command imports this, so it uses `os` alone."""
 
 import os
-
-TYPE_CHECKING = False  # importing `typing` would cost each command milliseconds
-if TYPE_CHECKING:
-    from collections.abc import Mapping
+from collections.abc import Mapping
 
 MAX_SOCKET_PATH_BYTES = 107
 
@@ -12,7 +9,7 @@ MAX_SOCKET_PATH_BYTES = 107
 class Paths:
     """The user's turnd files, as the given environment places them."""
 
-    def __init__(self, environ: "Mapping[str, str]") -> None:
+    def __init__(self, environ: Mapping[str, str]) -> None:
         self.home = environ.get("HOME") or os.path.expanduser("~")
 
         def xdg(variable: str, fallback: str) -> str:

@@ -5,8 +5,8 @@ import io
 import os
 import sys
 
-from daemon.cli.errors import CANCELLED, EXPECTED, FAILED, USAGE, UsageError
-from daemon.cli.launcher import Launcher
+from daemon.cli.connection.launcher import Launcher
+from daemon.cli.errors import CANCELLED, DONE, EXPECTED, FAILED, USAGE, UsageError
 from daemon.cli.output import say
 from daemon.cli.parser import parse
 
@@ -37,15 +37,12 @@ def _open_closed_streams() -> None:
 
 def _run(argv: list[str]) -> int:
     args = parse(argv)
-    module, function = args.run.split(":")
-    command = getattr(__import__(f"daemon.cli.{module}", fromlist=[function]), function)
     gc.freeze()
     gc.enable()
     try:
-        code: int = command(args, Launcher(os.environ))
+        return args.run(args, Launcher(os.environ)) or DONE
     except BrokenPipeError:
         raise
     except EXPECTED as error:
         say(f"turnd: {error}")
         return USAGE if isinstance(error, UsageError) else FAILED
-    return code

@@ -3,14 +3,9 @@
 Invariant: text from a model, a file or a command reaches a terminal only through `sanitize`.
 """
 
-from __future__ import annotations
-
 import json
 import sys
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
+from collections.abc import Sequence
 
 _C0 = {code: chr(0x2400 + code) for code in range(0x20) if chr(code) not in "\t\n"}  # as pictures, such as ␛
 _C1 = {code: f"\\x{code:02x}" for code in range(0x7F, 0xA0)}

@@ -10,19 +10,21 @@ import threading
 import jsonschema
 import pytest
 
-from daemon.cli.parser import COMMANDS, PROVIDER, SERVICE, SESSIONS, parse
+from daemon.cli.parser import build_parser, parse
 from tests.support.client import until
 from tests.support.commands import as_json, finish, read_until, spawn, succeed
 from tests.support.daemon import EXECUTABLE
 from tests.support.provider import Fail, Js, Say
 
 TOUCH = 'await sh("touch made")'
-EVERY_COMMAND = [
-    *([name] for name in COMMANDS),
-    *(["sessions", name] for name in SESSIONS),
-    *(["provider", name] for name in PROVIDER),
-    *(["service", name] for name in SERVICE),
-]
+
+
+def commands_of(parser):
+    for action in parser._actions:
+        if action.metavar == "COMMAND" and action.choices:
+            for name, member in action.choices.items():
+                yield [name]
+                yield from ([name, *rest] for rest in commands_of(member))
 
 
 def last_prompt(provider):
@@ -44,7 +46,9 @@ def terminal():
 
 
 def test_every_command_has_help_with_an_example(capsys):
-    for command in EVERY_COMMAND:
+    commands = list(commands_of(build_parser()))
+    assert ["sessions", "rm"] in commands
+    for command in commands:
         with pytest.raises(SystemExit, match="0"):
             parse([*command, "--help"])
         assert f"turnd {' '.join(command)}" in capsys.readouterr().out.partition("example:")[2]
@@ -71,7 +75,8 @@ def test_a_piped_turn_imports_nothing_heavy(turnd):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.partition("| site\n")[2].splitlines()}
     assert done.stdout == "ok\n"
     assert "protocol.client" in imported
-    assert not imported & {"msgspec", "trio", "subprocess", "shutil", "rich", "sessions"}
+    assert not imported & {"msgspec", "trio", "subprocess", "shutil", "rich", "sessions", "typing", "socket"}
+    assert [name for name in imported if name.startswith("daemon.cli.commands.")] == ["daemon.cli.commands.turns"]
 
 
 def test_piped_input_joins_the_prompt_whatever_its_bytes(turnd, provider):

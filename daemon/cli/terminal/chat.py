@@ -1,13 +1,10 @@
 """`turnd chat`: the keys and the layout. The live lines and the input sit below ordinary scrollback."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import shlex
 import sys
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from prompt_toolkit import ANSI, Application
 from prompt_toolkit.document import Document
@@ -30,20 +27,18 @@ from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar, TextArea
 from rich.text import Text
 
+from daemon.cli.connection.follower import Follower
 from daemon.cli.errors import DONE, CommandError, UsageError
-from daemon.cli.follower import Follower
 from daemon.cli.output import one_line, say
 from daemon.cli.terminal import widgets
 from daemon.cli.terminal.completion import ChatCompleter
 from daemon.cli.terminal.conversation import Conversation
 from daemon.cli.terminal.feed import FRAME_SECONDS, SPIN_SECONDS, Feed
-from daemon.cli.terminal.history import History
+from daemon.cli.terminal.history import InputHistory
 from daemon.cli.terminal.painter import Painter
 from protocol import VERSION
+from protocol.client import Json
 from protocol.paths import Paths
-
-if TYPE_CHECKING:
-    from protocol.client import Json
 
 MENU_ROWS = 9
 _BEGIN_FRAME, _END_FRAME = "\x1b[?2026h", "\x1b[?2026l"  # synchronized output: no flicker between erase and redraw
@@ -71,7 +66,7 @@ def chat(follower: Follower, opened: Json, mode: str | None, model: str | None) 
         conversation = Conversation(follower, opened, feed, mode, model)
         Screen(conversation).run()
     finally:
-        if conversation and not conversation.link.stop():
+        if conversation and not conversation.thread.stop():
             raise CommandError("the daemon does not answer, so what was sent last may not have reached it")
         # An empty session would be the one that `-c` finds.
         unused = opened["created"] and not session["name"] and not (conversation and conversation.used)
@@ -101,7 +96,7 @@ class Screen:
 
         search = SearchToolbar()
         self._input = TextArea(
-            history=History(Paths(os.environ).state_dir, self._feed.remark),
+            history=InputHistory(Paths(os.environ).state_dir, self._feed.remark),
             completer=ChatCompleter(conversation.choices),
             get_line_prefix=lambda line, wraps: [("class:cue", "  " if line or wraps else widgets.PROMPT_MARK)],
             search_field=search,
@@ -137,7 +132,7 @@ class Screen:
 
     def run(self) -> None:
         with suppress(EOFError):  # the terminal has gone
-            self._app.run(pre_run=lambda: self._conversation.link.start(self._app.invalidate))
+            self._app.run(pre_run=lambda: self._conversation.thread.start(self._app.invalidate))
 
     def _before_render(self, app: Application[None]) -> None:
         try:

@@ -1,18 +1,14 @@
 """The chat's slash commands and `@paths`: what they are, how they complete, and what a mention becomes."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
 from prompt_toolkit.document import Document
 
-if TYPE_CHECKING:
-    from protocol.client import Json
+from protocol.client import Json
 
 COMMANDS = {  # the argument, and what it does
     "/help": ("", "list the commands and keys"),

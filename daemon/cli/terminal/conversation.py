@@ -4,31 +4,25 @@ Invariant: a line answers a request only if it was begun after that request had 
 So nothing typed ahead approves anything, and a half-written message is never taken over.
 """
 
-from __future__ import annotations
-
 import math
 import os
 import re
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from rich.table import Table
 from rich.text import Text
 
+from daemon.cli.connection.follower import Follower, recall
+from daemon.cli.display.renderer import APPROVALS, numbered_choices
+from daemon.cli.display.watch import STOPPED_EARLY
 from daemon.cli.errors import UsageError
-from daemon.cli.follower import Follower
 from daemon.cli.output import one_line
-from daemon.cli.renderer import APPROVALS, numbered_choices
 from daemon.cli.terminal import widgets
 from daemon.cli.terminal.completion import COMMANDS, prompt_blocks
 from daemon.cli.terminal.feed import Feed
-from daemon.cli.terminal.link import Link
-from daemon.cli.turns import recall
-from daemon.cli.watch import STOPPED_EARLY
-
-if TYPE_CHECKING:
-    from protocol.client import Json
+from daemon.cli.terminal.follower_thread import FollowerThread
+from protocol.client import Json
 
 READING_SECONDS = 0.4  # quicker than anyone reads a request, slower than the gap between two keys
 _COMMAND = re.compile(r"(/[a-z]+)(?:\s+(.*))?", re.DOTALL)
@@ -45,7 +39,7 @@ _KEYS = {
 class Conversation:
     def __init__(self, follower: Follower, opened: Json, feed: Feed, mode: str | None, model: str | None) -> None:
         self.feed = feed
-        self.link = Link(follower, self._on_event, lambda message: feed.remark(message, "red"))
+        self.thread = FollowerThread(follower, self._on_event, lambda message: feed.remark(message, "red"))
         self._mode: str = mode or opened["mode"]
         self._running_mode = self._mode
         self.model: str | None = model or opened["model"]
@@ -72,7 +66,7 @@ class Conversation:
 
     def catch_up(self) -> None:
         """Take in what has arrived, and present the oldest open request."""
-        self.link.drain()
+        self.thread.drain()
         oldest = next(iter(self.feed.requests.values()), None)
         if oldest is not self.request:
             self.request, self._drawn_at = oldest, math.inf
@@ -111,9 +105,9 @@ class Conversation:
                 self.feed.remark("Nothing is running. To leave, press Ctrl-D.", "dim")
 
         if turn_id := self.feed.oldest_turn:
-            self.link.send(lambda follower: follower.cancel(turn_id))
+            self.thread.send(lambda follower: follower.cancel(turn_id))
         else:
-            self.link.send(lambda follower: follower.call("_turnd/cancel", self._session), explain)
+            self.thread.send(lambda follower: follower.call("_turnd/cancel", self._session), explain)
 
     def _answer(self, line: str, begun_at: Json | None) -> bool:
         """False if the line is not meant as an answer."""
@@ -135,7 +129,7 @@ class Conversation:
         elif request is not self.request:
             self.feed.remark("That request has been closed meanwhile.")
         else:
-            self.link.send(lambda follower: follower.answer(request["requestId"], answer, reason))
+            self.thread.send(lambda follower: follower.answer(request["requestId"], answer, reason))
         return True
 
     def _run(self, command: str, argument: str, give_back: Callable[[], None]) -> None:
@@ -156,15 +150,15 @@ class Conversation:
                 self._switch_mode(argument)
             case "/model":
                 params = self._session | {"configId": "model", "value": argument}
-                self.link.send(lambda follower: follower.call("session/set_config_option", params), self._learn)
+                self.thread.send(lambda follower: follower.call("session/set_config_option", params), self._learn)
             case "/undo":
-                self.link.send(lambda follower: follower.call("_turnd/undo", self._session), self._undone)
+                self.thread.send(lambda follower: follower.call("_turnd/undo", self._session), self._undone)
             case _:  # the daemon's own
                 self._submit({"prompt": prompt_blocks(f"{command} {argument}".strip())}, give_back)
 
     def _submit(self, turn: Json, give_back: Callable[[], None]) -> None:
         self.used, turn = True, turn | {"mode": self._turn_mode}
-        self.link.send(lambda follower: follower.submit(turn), failed=give_back)
+        self.thread.send(lambda follower: follower.submit(turn), failed=give_back)
 
     def _list_choices(self, command: str, current: str | None) -> None:
         rows = {("● " if name == current else "  ") + name: meaning for name, meaning in self.choices[command].items()}
@@ -174,7 +168,7 @@ class Conversation:
         if mode not in self.choices["/mode"]:
             raise UsageError(f"The modes are {', '.join(self.choices['/mode'])}.")
         self._turn_mode = None
-        self.link.send(lambda follower: follower.call("session/set_mode", self._session | {"modeId": mode}))
+        self.thread.send(lambda follower: follower.call("session/set_mode", self._session | {"modeId": mode}))
 
     def _learn(self, described: Json) -> None:
         self.choices |= {"/mode": {}, "/model": {}}

@@ -4,22 +4,17 @@ It writes nothing itself. An action stays live until it ends, so that its output
 several run at once.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from daemon.cli.renderer import PlainRenderer
+from daemon.cli.display.renderer import PlainRenderer
 from daemon.cli.terminal import widgets
-from daemon.cli.terminal.markdown import Block, MarkdownStream
+from daemon.cli.terminal.markdown import MarkdownBlock, MarkdownStream
 from daemon.cli.terminal.painter import Painter
-
-if TYPE_CHECKING:
-    from protocol.client import Json
+from protocol.client import Json
 
 SPIN_SECONDS = 0.1
 FRAME_SECONDS = 0.03
@@ -151,11 +146,11 @@ class Feed:
         parts = (mark, "cyan"), f" {self._activity} ", (f"{elapsed}{hint}", "dim")
         return Text.assemble(*parts, no_wrap=True, overflow="ellipsis")
 
-    def _add_blocks(self, blocks: Iterable[Block]) -> None:
+    def _add_blocks(self, blocks: Iterable[MarkdownBlock]) -> None:
         for block in blocks:
             self._final += self._block_lines(block)
 
-    def _block_lines(self, block: Block) -> list[str]:
+    def _block_lines(self, block: MarkdownBlock) -> list[str]:
         lines = self._painter.lines(block)
         if lines[:1] == [""] and block.parsed[0].type != "fence":  # rich starts some blocks with a gap of its own
             del lines[0]

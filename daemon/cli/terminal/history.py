@@ -10,7 +10,7 @@ RECALLED = 1000
 LONGEST_KEPT = 10_000  # characters; longer messages are pasted files and logs
 
 
-class History(FileHistory):
+class InputHistory(FileHistory):
     """A file that cannot be read or written costs a complaint, not the chat."""
 
     def __init__(self, state_dir: str, complain: Callable[[str], None]) -> None:

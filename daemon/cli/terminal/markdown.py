@@ -43,7 +43,7 @@ class _Table(TableElement):
             yield table
 
 
-class Block(Markdown):
+class MarkdownBlock(Markdown):
     """`continues` says that this is the rest of the block before it, so that no gap belongs between them."""
 
     elements = Markdown.elements | {"fence": _Code, "code_block": _Code, "heading_open": _Heading, "table_open": _Table}
@@ -75,7 +75,7 @@ class MarkdownStream:
     def feed(self, text: str) -> None:
         self._arrived.append(text)
 
-    def settle(self) -> Iterator[Block]:
+    def settle(self) -> Iterator[MarkdownBlock]:
         """The blocks that have become final."""
         text = "".join(self._arrived)
         self._arrived = ["\r"] if text.endswith("\r") else []  # perhaps half of a line ending
@@ -84,17 +84,17 @@ class MarkdownStream:
             self._tail += text[start : start + TAIL_CHARACTERS]
             yield from self._split()
 
-    def tail(self) -> Block | None:
-        return Block(self._tail, self._continues) if self._tail.strip() else None
+    def tail(self) -> MarkdownBlock | None:
+        return MarkdownBlock(self._tail, self._continues) if self._tail.strip() else None
 
-    def finish(self) -> Iterator[Block]:
+    def finish(self) -> Iterator[MarkdownBlock]:
         """All that is left. The stream then starts afresh."""
         yield from self.settle()
         if tail := self.tail():
             yield tail
         self._arrived, self._tail, self._continues = [], "", False
 
-    def _split(self) -> Iterator[Block]:
+    def _split(self) -> Iterator[MarkdownBlock]:
         # Only whole lines count: `2` starts a paragraph, but `2.` carries a list on.
         lines = [line + "\n" for line in self._tail.split("\n")[:-1]]
         tokens = _PARSER.parse("".join(lines))
@@ -111,7 +111,7 @@ class MarkdownStream:
             space = self._tail.rfind(" ", TAIL_CHARACTERS, 2 * TAIL_CHARACTERS)
             yield self._take(space + 1 or 2 * TAIL_CHARACTERS, opening)
 
-    def _cut(self, tokens: list[Token], lines: list[str], first: int) -> Iterator[Block]:
+    def _cut(self, tokens: list[Token], lines: list[str], first: int) -> Iterator[MarkdownBlock]:
         """Make most of an overgrown block final. It starts at `lines[first]`."""
         block, end, opening = tokens[0], len(lines) - 1, ""
         assert block.map
@@ -132,7 +132,7 @@ class MarkdownStream:
         if (length := sum(map(len, lines[first:end]))) > 2 * len(opening):
             yield self._take(length, opening, continues=block.type != "table_open")
 
-    def _take(self, length: int, opening: str = "", *, continues: bool = True) -> Block:
-        block = Block(self._tail[:length], self._continues)
+    def _take(self, length: int, opening: str = "", *, continues: bool = True) -> MarkdownBlock:
+        block = MarkdownBlock(self._tail[:length], self._continues)
         self._tail, self._continues = opening + self._tail[length:], continues
         return block

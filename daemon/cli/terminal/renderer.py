@@ -1,24 +1,19 @@
 """The renderer of `ask` and `attach` on a terminal: the chat's feed, without the input line."""
 
-from __future__ import annotations
-
 import sys
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
+from daemon.cli.display.renderer import Renderer
 from daemon.cli.terminal.feed import FRAME_SECONDS, SPIN_SECONDS, Feed, Remarks
 from daemon.cli.terminal.painter import NARROWEST, Painter
-
-if TYPE_CHECKING:
-    from protocol.client import Json
+from protocol.client import Json
 
 
-class TerminalRenderer:
+class TerminalRenderer(Renderer):
     """The live lines are drawn below the cursor, so a stray Enter or a message from elsewhere erases nothing final."""
 
     def __init__(self) -> None:
-        self.tick_seconds: float | None = None
         self._painter = Painter()
         self._feed = Feed(self._painter, echo=False)
         self._drawn_at = 0.0

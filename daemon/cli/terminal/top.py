@@ -1,7 +1,5 @@
 """`turnd top`: a live table of the daemon's sessions. It only looks, and never starts a daemon that has gone."""
 
-from __future__ import annotations
-
 import os
 import sys
 import termios
@@ -9,24 +7,20 @@ import time
 import tty
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import TYPE_CHECKING
 
 from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from daemon.cli.connection.launcher import Launcher
+from daemon.cli.display.renderer import subject_of
 from daemon.cli.errors import DONE, EXPECTED, CommandError, DaemonStopped
-from daemon.cli.launcher import Launcher
 from daemon.cli.output import format_bytes, format_duration
-from daemon.cli.renderer import subject_of
 from daemon.cli.terminal import widgets
 from daemon.cli.terminal.painter import Painter
-from protocol.client import Client, readable
+from protocol.client import Client, Json, readable
 from protocol.paths import Paths
-
-if TYPE_CHECKING:
-    from protocol.client import Json
 
 REFRESH_SECONDS = 1.0
 ANSWER_SECONDS = 2.0

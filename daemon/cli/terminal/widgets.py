@@ -1,20 +1,15 @@
 """How the parts of a turn look. Each function takes raw text and shows it as text, never as markup or controls."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.segment import Segment
 from rich.syntax import Syntax
 from rich.text import Text
 
+from daemon.cli.display.renderer import diff_lines, numbered_choices
 from daemon.cli.output import exact, one_line, sanitize
-from daemon.cli.renderer import diff_lines, numbered_choices
-
-if TYPE_CHECKING:
-    from protocol.client import Json
+from protocol.client import Json
 
 PROMPT_MARK = "\N{HEAVY RIGHT-POINTING ANGLE QUOTATION MARK ORNAMENT} "
 BRIEF_LINES = 8

@@ -2,9 +2,9 @@ import unicodedata
 
 import pytest
 
+from daemon.cli.display.renderer import describe_request
+from daemon.cli.display.transcript import markdown
 from daemon.cli.output import sanitize
-from daemon.cli.renderer import describe_request
-from daemon.cli.transcript import markdown
 
 
 def test_no_control_but_tab_and_newline_survives():

@@ -3,7 +3,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from daemon.cli.relay import Relay
+from daemon.cli.bridge.relay import Relay
 from protocol.client import encode
 from protocol.errors import CURSOR_AHEAD, LIMIT_EXCEEDED, NOT_FOUND
 from protocol.framing import MAX_MESSAGE_BYTES

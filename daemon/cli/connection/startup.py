@@ -10,11 +10,10 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 
-from daemon.cli import service
+from daemon.cli.connection import service
 from daemon.cli.errors import CommandError
-from daemon.cli.launcher import GREETING_TIMEOUT
 from daemon.listener import RIVAL
-from protocol.client import Client
+from protocol.client import GREETING_TIMEOUT, Client
 from protocol.paths import Paths
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

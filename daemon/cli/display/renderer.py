@@ -3,39 +3,39 @@
 How a turn ended is reported by the command, after the renderer has closed.
 """
 
-from __future__ import annotations
-
 import os
+import re
 import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from daemon.cli.output import exact, one_line, sanitize, say, write, write_json
+from protocol.client import Json
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Protocol
 
-    from protocol.client import Json
+class Renderer(ABC):
+    tick_seconds: float | None = None  # the longest wait between calls to `tick`; None if it animates nothing
 
-    class Renderer(Protocol):
-        tick_seconds: float | None  # the longest wait between calls to `tick`; None if it animates nothing
+    @abstractmethod
+    def show(self, event: Json) -> None:
+        """Show the params of a `_turnd/event`. Unknown types are ignored."""
 
-        def show(self, event: Json) -> None:
-            """Show the params of a `_turnd/event`. Unknown types are ignored."""
+    @abstractmethod
+    def tick(self) -> None:
+        """No event is at hand: bring the screen up to date."""
 
-        def tick(self) -> None:
-            """No event is at hand: bring the screen up to date."""
+    @abstractmethod
+    def prompt(self, request: Json, keyboard: int, wait: Callable[[], bool]) -> str | None:
+        """Put a `request.opened` event to the person at the terminal `keyboard`, and return the answer.
 
-        def prompt(self, request: Json, keyboard: int, wait: Callable[[], bool]) -> str | None:
-            """Put a `request.opened` event to the person at the terminal `keyboard`, and return the answer.
+        Call `wait` before each read. It gives True once `keyboard` has input, and False if another client has
+        answered or the turn is being cancelled: then return None. Raise `EOFError` if the person declines to
+        answer at all. Events that arrive meanwhile are shown afterwards.
+        """
 
-            Call `wait` before each read. It gives True once `keyboard` has input, and False if another client has
-            answered or the turn is being cancelled: then return None. Raise `EOFError` if the person declines to
-            answer at all. Events that arrive meanwhile are shown afterwards.
-            """
-
-        def close(self) -> None:
-            """Finish the output and leave the terminal as it was found."""
+    @abstractmethod
+    def close(self) -> None:
+        """Finish the output and leave the terminal as it was found."""
 
 
 APPROVALS = {"y": "allow_once", "yes": "allow_once", "a": "allow_always", "always": "allow_always"}
@@ -53,10 +53,8 @@ def numbered_choices(request: Json) -> dict[str, str]:
     return {str(number): choice for number, choice in enumerate(request.get("choices", []), 1)}
 
 
-class PlainRenderer:
+class PlainRenderer(Renderer):
     """The model's words on standard output and progress on standard error."""
-
-    tick_seconds: float | None = None
 
     def __init__(self) -> None:
         self._mid_line = False
@@ -160,7 +158,6 @@ def describe_request(request: Json) -> str:
 
 def diff_lines(diff: Json) -> list[str]:
     """An action's `diff` as the body of a unified diff."""
-    import re
     from difflib import unified_diff
 
     # Only LF ends a line here, so that a change of line endings, or of the last newline, shows as a change.

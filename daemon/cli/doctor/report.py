@@ -10,9 +10,9 @@ from collections.abc import Mapping
 import msgspec
 import trio
 
-from daemon.cli import doctor_checks as checks
-from daemon.cli.doctor_checks import Finding
-from daemon.cli.doctor_trials import run_trials
+from daemon.cli.doctor import checks
+from daemon.cli.doctor.checks import Finding
+from daemon.cli.doctor.trials import run_trials
 from daemon.cli.errors import DONE, FAILED
 from daemon.cli.output import sanitize, write, write_json
 from protocol.paths import Paths

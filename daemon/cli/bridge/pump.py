@@ -1,40 +1,23 @@
-"""`turnd acp`: moves bytes between an editor's pipes and the daemon's socket, and finds a new daemon when one goes.
+"""Moves bytes between an editor's pipes and the daemon's socket, and finds a new daemon when one goes.
 
 Invariants: no write blocks, so a slow side never stops the traffic that flows toward the other; a side is not read
 while what it has sent waits in bulk, so memory is bounded.
 """
 
-from __future__ import annotations
-
+import _socket
 import os
 import select
 
-from daemon.cli.errors import DONE, EXPECTED
-from daemon.cli.follower import MAX_ATTEMPTS
+from daemon.cli.bridge.relay import Relay
+from daemon.cli.connection.follower import MAX_ATTEMPTS
+from daemon.cli.connection.launcher import Launcher
+from daemon.cli.errors import EXPECTED
 from daemon.cli.output import say
-from daemon.cli.relay import Relay
 from protocol.client import READ_BYTES, ConnectionLost, dial
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    import _socket
-    from argparse import Namespace
-
-    from daemon.cli.launcher import Launcher
 
 STDIN, STDOUT = 0, 1
 HIGH_WATER_BYTES = 1 << 20
 LINGER_MS = 10_000  # of silence after the editor has closed its end; then nothing is worth staying for
-
-
-def acp(args: Namespace, launcher: Launcher) -> int:
-    was_blocking = os.get_blocking(STDOUT)
-    os.set_blocking(STDOUT, False)
-    try:
-        Bridge(launcher).run()
-    finally:
-        os.set_blocking(STDOUT, was_blocking)
-    return DONE
 
 
 class Bridge:
@@ -47,6 +30,14 @@ class Bridge:
 
     def run(self) -> None:
         """Return once the editor has closed its end and has had what it is due."""
+        was_blocking = os.get_blocking(STDOUT)
+        os.set_blocking(STDOUT, False)
+        try:
+            self._pump()
+        finally:
+            os.set_blocking(STDOUT, was_blocking)
+
+    def _pump(self) -> None:
         relay = self._relay
         while not self._editor_is_done or relay.owes_answers or relay.to_editor or relay.to_daemon or relay.held:
             ready = self._wait()

@@ -1,21 +1,12 @@
 """Gets a command its connection to the daemon, starting one where that is allowed."""
 
-from __future__ import annotations
-
 import os
+from collections.abc import Mapping
 
 from daemon.cli.errors import CommandError, DaemonStopped
 from protocol import VERSION
-from protocol.client import Client, ConnectionLost
+from protocol.client import GREETING_TIMEOUT, Client, ConnectionLost, Json
 from protocol.paths import Paths
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-
-    from protocol.client import Json
-
-GREETING_TIMEOUT = 30.0  # seconds; far above a start on a loaded machine, yet a frozen daemon hangs no command
 
 
 def is_utf8(text: str) -> bool:
@@ -58,7 +49,7 @@ class Launcher:
 
     def find_running(self) -> Client | None:
         """Like `find`, but never wakes a daemon that systemd would start for the connection."""
-        from daemon.cli.service import dormant
+        from daemon.cli.connection.service import dormant
 
         return None if dormant(self.environ) else self.find()
 
@@ -85,7 +76,7 @@ class Launcher:
 
         if client := find():
             return client
-        from daemon.cli.startup import start_daemon
+        from daemon.cli.connection.startup import start_daemon
 
         return start_daemon(self.paths, self.environ, find)
 

@@ -1,13 +1,10 @@
 """Asks systemd about turnd's user units, and starts and stops them."""
 
 import os
+from collections.abc import Mapping
 
 from daemon.cli.errors import CommandError
 from protocol.paths import Paths
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
 
 SOCKET_UNIT = "turnd.socket"
 SERVICE_UNIT = "turnd.service"
@@ -17,11 +14,11 @@ class ServiceError(CommandError):
     """The units could not be installed or driven."""
 
 
-def unit_folder(environ: "Mapping[str, str]") -> str:
+def unit_folder(environ: Mapping[str, str]) -> str:
     return os.path.join(os.path.dirname(Paths(environ).config_dir), "systemd", "user")
 
 
-def units_installed(environ: "Mapping[str, str]") -> bool:
+def units_installed(environ: Mapping[str, str]) -> bool:
     """Whether systemd starts the daemon that this environment talks to."""
     return not environ.get("TURND_HOME") and os.path.exists(os.path.join(unit_folder(environ), SOCKET_UNIT))
 
@@ -48,6 +45,6 @@ def unit_is(state: str, unit: str) -> bool:
     return True
 
 
-def dormant(environ: "Mapping[str, str]") -> bool:
+def dormant(environ: Mapping[str, str]) -> bool:
     """Whether systemd holds the socket with no daemon behind it, so that merely connecting would start one."""
     return units_installed(environ) and unit_is("active", SOCKET_UNIT) and not unit_is("active", SERVICE_UNIT)

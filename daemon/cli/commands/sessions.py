@@ -1,23 +1,20 @@
 """The `turnd sessions` commands."""
 
-from __future__ import annotations
-
 import time
+from argparse import Namespace
 
-from daemon.cli.errors import DONE
-from daemon.cli.follower import Follower, workspace
+from daemon.cli.connection.follower import Follower, workspace
+from daemon.cli.connection.launcher import Launcher
+from daemon.cli.display.transcript import markdown
 from daemon.cli.output import format_bytes, format_duration, one_line, say, write, write_json, write_table
-from daemon.cli.transcript import markdown
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from argparse import Namespace
-
-    from daemon.cli.launcher import Launcher
-    from protocol.client import Json
+from daemon.cli.parser import SESSION_HELP, Option, as_json, command, duration_ms, group, label, session_or_latest
+from protocol.client import Json
 
 
-def list_sessions(args: Namespace, launcher: Launcher) -> int:
+@command("list this folder's sessions, the latest first", "turnd sessions list --all")
+@Option("-a", "--all", action="store_true", help="those of every folder")
+@as_json
+def list_sessions(args: Namespace, launcher: Launcher) -> None:
     params = {"cwd": None if args.all else workspace()}
     with launcher.connect() as client:
         page = client.call("_turnd/sessions", params)
@@ -33,7 +30,6 @@ def list_sessions(args: Namespace, launcher: Launcher) -> int:
         write_table(header[:columns], [_row(session)[:columns] for session in sessions])
     else:
         say("No sessions." if args.all else "No sessions in this folder; --all lists those of every folder.")
-    return DONE
 
 
 def _row(session: Json) -> tuple[str, ...]:
@@ -42,7 +38,10 @@ def _row(session: Json) -> tuple[str, ...]:
     return session["sessionId"], session["name"] or "-", used, title, session["workspace"]
 
 
-def show(args: Namespace, launcher: Launcher) -> int:
+@command("show a session's details and transcript", "turnd sessions show fix-login")
+@session_or_latest
+@as_json
+def show(args: Namespace, launcher: Launcher) -> None:
     with Follower(launcher) as follower:
         opened = follower.find(args.session)
         if args.json:
@@ -50,10 +49,13 @@ def show(args: Namespace, launcher: Launcher) -> int:
         else:
             for piece in markdown(opened, follower.history(), brief=True):
                 write(piece)
-    return DONE
 
 
-def export(args: Namespace, launcher: Launcher) -> int:
+@command("print a whole session as Markdown or JSON Lines", "turnd sessions export fix-login > fix-login.md")
+@session_or_latest
+@Option("--format", choices=("markdown", "jsonl"), default="markdown")
+@Option("--json", dest="format", action="store_const", const="jsonl", help="same as --format jsonl")
+def export(args: Namespace, launcher: Launcher) -> None:
     with Follower(launcher) as follower:
         opened = follower.find(args.session)
         if args.format == "jsonl":
@@ -62,10 +64,13 @@ def export(args: Namespace, launcher: Launcher) -> int:
         else:
             for piece in markdown(opened, follower.history(), brief=False):
                 write(piece)
-    return DONE
 
 
-def fork(args: Namespace, launcher: Launcher) -> int:
+@command("copy a session with its variables", "turnd sessions fork fix-login --name other-way")
+@session_or_latest
+@Option("--name", type=label, help="a name for the copy")
+@as_json
+def fork(args: Namespace, launcher: Launcher) -> None:
     with Follower(launcher) as follower:
         follower.find(args.session)
         copy = follower.call("_turnd/fork", {"sessionId": follower.session_id, "name": args.name})
@@ -73,10 +78,12 @@ def fork(args: Namespace, launcher: Launcher) -> int:
         write_json(copy, indent=2)
     else:
         write(copy["sessionId"] + "\n")
-    return DONE
 
 
-def remove(args: Namespace, launcher: Launcher) -> int:
+@command("delete sessions and all that belongs to them", "turnd sessions rm fix-login")
+@Option("sessions", nargs="+", type=label, metavar="SESSION", help=SESSION_HELP)
+@as_json
+def remove(args: Namespace, launcher: Launcher) -> None:
     with Follower(launcher) as follower:
         # All are looked up first, so that a mistyped name deletes nothing.
         ids = list(dict.fromkeys(follower.open(session)["session"]["sessionId"] for session in args.sessions))
@@ -86,13 +93,18 @@ def remove(args: Namespace, launcher: Launcher) -> int:
         write_json({"removed": ids}, indent=2)
     else:
         say(f"Removed {len(ids)} session(s).")
-    return DONE
 
 
-def prune(args: Namespace, launcher: Launcher) -> int:
+@command("delete old sessions of every folder and give their disk space back", "turnd sessions prune --older-than 30d")
+@Option("--older-than", required=True, type=duration_ms, metavar="AGE", help="such as 12h, 30d or 8w")
+@as_json
+def prune(args: Namespace, launcher: Launcher) -> None:
     pruned = launcher.call("_turnd/prune", {"olderThanMs": args.older_than})
     if args.json:
         write_json(pruned, indent=2)
     else:
         write(f"Removed {pruned['removed']} session(s); the store takes {format_bytes(pruned['storeBytes'])}.\n")
-    return DONE
+
+
+SESSIONS = {"list": list_sessions, "show": show, "export": export, "fork": fork, "rm": remove, "prune": prune}
+sessions = group("list, show, export, fork and delete sessions", "turnd sessions list", SESSIONS)

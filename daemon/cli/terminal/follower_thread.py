@@ -3,22 +3,17 @@
 Everything that it has for the screen is a callback in one ordered, bounded queue, which the screen's thread drains.
 """
 
-from __future__ import annotations
-
 import os
 import queue
 import threading
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
+from daemon.cli.connection.follower import Follower
 from daemon.cli.errors import EXPECTED, DaemonStopped
-from daemon.cli.follower import Follower
-from protocol.client import readable
-
-if TYPE_CHECKING:
-    from protocol.client import Json
+from protocol.client import Json, readable
 
 T = TypeVar("T")
 BACKLOG = 4096  # callbacks; beyond it, events wait in the daemon
@@ -26,7 +21,7 @@ STOPPED_RETRY_SECONDS = 1.0
 LEAVE_SECONDS = 5.0  # for what was sent just before leaving to get through
 
 
-class Link:
+class FollowerThread:
     def __init__(self, follower: Follower, on_event: Callable[[Json], None], on_error: Callable[[str], None]) -> None:
         self._follower = follower
         self._on_event = on_event
@@ -38,7 +33,7 @@ class Link:
         self._redraw: Callable[[], None] | None = None
 
     def start(self, redraw: Callable[[], None]) -> None:
-        """`redraw` is called from the link's thread whenever there is something to `drain`."""
+        """`redraw` is called from this thread whenever there is something to `drain`."""
         self._redraw = redraw
         self._thread.start()
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import msgspec
 import trio
 
-from daemon.cli.doctor_checks import Finding
+from daemon.cli.doctor.checks import Finding
 from protocol.events import ProviderRetry
 from sandbox.forkserver import ForkServer
 from sandbox.types import SandboxUnavailable

@@ -1,31 +1,38 @@
-"""The commands that run or follow turns: ask, eval, attach and chat."""
-
-from __future__ import annotations
+"""The commands that run or follow turns."""
 
 import os
 import sys
 import time
+from argparse import ArgumentTypeError, Namespace
 
+from daemon.cli.connection.follower import Follower, recall
+from daemon.cli.connection.launcher import Launcher
+from daemon.cli.display.renderer import JsonRenderer, PlainRenderer, Renderer, subject_of
+from daemon.cli.display.watch import CtrlC, Watch
 from daemon.cli.errors import CANCELLED, DONE, CommandError, UsageError
-from daemon.cli.follower import Follower
 from daemon.cli.output import say, write, write_json
-from daemon.cli.renderer import JsonRenderer, PlainRenderer, subject_of
-from daemon.cli.watch import CtrlC, Watch
-from protocol.client import READ_BYTES, readable
+from daemon.cli.parser import Option, command, session_flags, session_or_latest
+from protocol.client import READ_BYTES, Json, readable
 from protocol.errors import RpcError
 from protocol.framing import MAX_MESSAGE_BYTES
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from argparse import Namespace
-
-    from daemon.cli.launcher import Launcher
-    from daemon.cli.renderer import Renderer
-    from protocol.client import Json
-
 SILENT_INPUT_SECONDS = 2.0
+MODES = ("plan", "ask", "auto", "yolo")
+
+mode = Option("--mode", choices=MODES, help="what may run without asking, for this command's turns")
+model = Option("--model", metavar="PROVIDER/MODEL", help="switch the session to this model")
+as_events = Option("--json", action="store_true", help="print the turn's events as JSON Lines")
+detach = Option("--detach", action="store_true", help="print the session's id and leave the turn running")
 
 
+@command("run one turn and print the answer", 'git diff | turnd ask -s review "what did I break?"')
+@Option("prompt", nargs="*", metavar="PROMPT", help="piped standard input is added to it")
+@Option("--goal", metavar="CONDITION", help="keep going until this holds")
+@session_flags
+@model
+@mode
+@as_events
+@detach
 def ask(args: Namespace, launcher: Launcher) -> int:
     words = "" if args.prompt == ["-"] else " ".join(args.prompt)
     text = "\n\n".join(part for part in (words, _piped_input()) if part.strip())
@@ -35,6 +42,12 @@ def ask(args: Namespace, launcher: Launcher) -> int:
     return _run(args, launcher, turn)
 
 
+@command("run JavaScript in a session's sandbox, with no model", "turnd eval '(await glob(\"**/*.py\")).length'")
+@Option("code", nargs="?", metavar="CODE", help="JavaScript; by default, standard input")
+@session_flags
+@mode
+@as_events
+@detach
 def evaluate(args: Namespace, launcher: Launcher) -> int:
     code = _piped_input() if args.code in (None, "-") else args.code
     if not code.strip():
@@ -67,6 +80,17 @@ def _run(args: Namespace, launcher: Launcher, turn: Json) -> int:
         return watch.report()
 
 
+def cursor(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"{text!r} is not an event's `seq`, or 0")
+    return int(text)
+
+
+@command("follow a session's running turn, or show its last one", "turnd attach fix-login")
+@session_or_latest
+@Option("--after", type=cursor, metavar="SEQ", help="start after this event; 0 shows the whole session")
+@Option("-f", "--follow", action="store_true", help="stay for later turns")
+@Option("--json", action="store_true", help="print events as JSON Lines")
 def attach(args: Namespace, launcher: Launcher) -> int:
     """Show the turns that have not ended, from their start, or else the last one. Ctrl-C leaves them running."""
     with Follower(launcher) as follower, CtrlC() as ctrl_c:
@@ -96,6 +120,10 @@ def attach(args: Namespace, launcher: Launcher) -> int:
         return CANCELLED if ctrl_c.pressed else watch.report()
 
 
+@command("talk with the agent in the terminal", "turnd chat -c")
+@session_flags
+@model
+@mode
 def chat(args: Namespace, launcher: Launcher) -> int:
     if not (os.isatty(0) and sys.stdout.isatty()):
         raise UsageError("chat needs a terminal; in a script, use `turnd ask`")
@@ -104,23 +132,6 @@ def chat(args: Namespace, launcher: Launcher) -> int:
     with Follower(launcher) as follower:
         opened = follower.open(args.session, latest=args.latest, create=args.session is not None)
         return chat(follower, opened, args.mode, args.model)
-
-
-def recall(follower: Follower, attached: Json) -> tuple[int, set[str]]:
-    """What to show on joining a session: the unended turns, or else the last one. Gives a cursor and their ids."""
-    turns = attached["turns"] or _last_turn(follower, attached["seq"])
-    return min((turn["seq"] - 1 for turn in turns), default=attached["seq"]), {turn["turnId"] for turn in turns}
-
-
-def _last_turn(follower: Follower, latest: int) -> list[Json]:
-    """The `turn.queued` event of the turn that ended last, if any, found by reading ever more of the log's end."""
-    span = 64
-    while True:
-        marks = [e for e in follower.history(max(0, latest - span)) if e["type"] in ("turn.queued", "turn.ended")]
-        found = [e for e in marks if e["type"] == "turn.queued" and e["turnId"] == marks[-1]["turnId"]]
-        if found or span >= latest:
-            return found
-        span *= 4
 
 
 def _say_how_to_answer(request: Json) -> None:

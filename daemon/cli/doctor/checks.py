@@ -13,10 +13,10 @@ from typing import Literal
 
 import msgspec
 
-from daemon.cli import service
+from daemon.cli.connection import service
+from daemon.cli.connection.installer import render_units
+from daemon.cli.connection.launcher import Launcher
 from daemon.cli.errors import EXPECTED
-from daemon.cli.installer import render_units
-from daemon.cli.launcher import Launcher
 from daemon.cli.output import format_bytes
 from daemon.listener import ListenError, check_socket_path
 from protocol import VERSION

@@ -1,15 +1,9 @@
-"""The commands that describe turnd to other programs: the socket's JSON Schema, and shell completion."""
+"""The JSON Schema of the socket's methods and events."""
 
-from argparse import Namespace
 from typing import Any, get_args
 
 import msgspec
-import shtab
 
-from daemon.cli.errors import DONE
-from daemon.cli.launcher import Launcher
-from daemon.cli.output import write, write_json
-from daemon.cli.parser import build_parser
 from protocol import VERSION
 from protocol.events import Event
 from protocol.methods import METHODS, StoreFailed
@@ -19,11 +13,6 @@ _ENVELOPE = {
     "seq": {"type": "integer", "minimum": 1, "description": "Rises with each event of the session."},
     "turnId": {"type": ["string", "null"], "description": "Null or absent if the event belongs to no turn."},
 }
-
-
-def schema(args: Namespace, launcher: Launcher) -> int:
-    write_json(protocol_schema(), indent=2)
-    return DONE
 
 
 def protocol_schema() -> dict[str, Any]:
@@ -48,8 +37,3 @@ def protocol_schema() -> dict[str, Any]:
         },
         "$defs": {"Event": schema_of[Event], **definitions},
     }
-
-
-def completion(args: Namespace, launcher: Launcher) -> int:
-    write(shtab.complete(build_parser(), args.shell))
-    return DONE

@@ -7,21 +7,13 @@ gives a parked turn this client's environment back. Only a new turn undoes `turn
 One thread owns a follower. To have it do something else while it waits, make a descriptor in `wake` readable.
 """
 
-from __future__ import annotations
-
 import os
+from collections.abc import Iterator, Sequence
 
+from daemon.cli.connection.launcher import Launcher, is_utf8
 from daemon.cli.errors import CommandError
-from daemon.cli.launcher import is_utf8
-from protocol.client import ConnectionLost
+from protocol.client import Client, ConnectionLost, Json
 from protocol.errors import CURSOR_AHEAD, RpcError
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
-
-    from daemon.cli.launcher import Launcher
-    from protocol.client import Client, Json
 
 MAX_ATTEMPTS = 10  # connections lost in a row before they were of any use; more means a crash loop
 
@@ -47,7 +39,7 @@ class Follower:
         self._cursor: int | None = None  # the last event handed out; None until attached
         self.session_id = ""
 
-    def __enter__(self) -> Follower:
+    def __enter__(self) -> "Follower":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -172,3 +164,20 @@ class Follower:
         for submissions in self._unended.values():
             for params in submissions:
                 client.call("_turnd/submit", params)
+
+
+def recall(follower: Follower, attached: Json) -> tuple[int, set[str]]:
+    """What to show on joining a session: the unended turns, or else the last one. Gives a cursor and their ids."""
+    turns = attached["turns"] or _last_turn(follower, attached["seq"])
+    return min((turn["seq"] - 1 for turn in turns), default=attached["seq"]), {turn["turnId"] for turn in turns}
+
+
+def _last_turn(follower: Follower, latest: int) -> list[Json]:
+    """The `turn.queued` event of the turn that ended last, if any, found by reading ever more of the log's end."""
+    span = 64
+    while True:
+        marks = [e for e in follower.history(max(0, latest - span)) if e["type"] in ("turn.queued", "turn.ended")]
+        found = [e for e in marks if e["type"] == "turn.queued" and e["turnId"] == marks[-1]["turnId"]]
+        if found or span >= latest:
+            return found
+        span *= 4

@@ -1,18 +1,12 @@
 """A session's events as a Markdown document, in one pass."""
 
-from __future__ import annotations
-
 import re
 import time
+from collections.abc import Iterable, Iterator
 
+from daemon.cli.display.renderer import diff_lines, subject_of
 from daemon.cli.output import one_line
-from daemon.cli.renderer import diff_lines, subject_of
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
-
-    from protocol.client import Json
+from protocol.client import Json
 
 BRIEF_LINES = 12  # of each block of code or output
 

@@ -1,33 +1,28 @@
 """Shows turns as they run, and sees that what they ask gets an answer."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys
 import time
 from collections import deque
 
+from daemon.cli.connection.follower import Follower
+from daemon.cli.display.renderer import Renderer, subject_of
 from daemon.cli.errors import CANCELLED, DONE, FAILED, CommandError, DaemonStopped
 from daemon.cli.output import one_line, say
-from daemon.cli.renderer import subject_of
-from protocol.client import readable
+from protocol.client import Json, readable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
-
-    from daemon.cli.follower import Follower
-    from daemon.cli.renderer import Renderer
-    from protocol.client import Json
 else:
-    import _signal as signal  # `signal` adds only enums, which are slow to build
+    import _signal as signal  # `signal` adds only enums, which take a millisecond to build
 
 
 class CtrlC:
     """Within `with`, the first Ctrl-C sets `pressed` and makes `descriptor` readable. A second one interrupts."""
 
-    def __enter__(self) -> CtrlC:
+    def __enter__(self) -> "CtrlC":
         self.pressed = False
         self.descriptor, self._writer = os.pipe()
         self._previous = signal.signal(signal.SIGINT, self._on_signal)
@@ -57,7 +52,7 @@ class Watch:
         self._cell_errors: dict[str, Json | None] = {}  # by the id of each turn that runs the user's own cell
         self._last_end: tuple[str, Json | None] = ("completed", None)
 
-    def __enter__(self) -> Watch:
+    def __enter__(self) -> "Watch":
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:

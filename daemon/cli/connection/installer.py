@@ -10,10 +10,9 @@ import sysconfig
 from collections.abc import Mapping
 from contextlib import suppress
 
-from daemon.cli.errors import DONE
-from daemon.cli.launcher import Launcher
-from daemon.cli.output import say
-from daemon.cli.service import (
+import daemon
+from daemon.cli.connection.launcher import Launcher
+from daemon.cli.connection.service import (
     SERVICE_UNIT,
     SOCKET_UNIT,
     ServiceError,
@@ -22,16 +21,17 @@ from daemon.cli.service import (
     unit_is,
     units_installed,
 )
-from daemon.cli.shutdown import shut_down, wait_for_exit
+from daemon.cli.connection.shutdown import shut_down, wait_for_exit
+from daemon.cli.output import say
 from protocol.paths import Paths
 from sessions.settings.files import replace_file
 
-PACKAGED_UNITS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "units")
+PACKAGED_UNITS = os.path.join(daemon.__path__[0], "units")
 PACKAGED_COMMAND = "/usr/bin/env turnd"
 PLACES = ("XDG_CONFIG_HOME", "XDG_STATE_HOME")  # a shell profile may set these, and systemd reads no profile
 
 
-def install(paths: Paths, environ: Mapping[str, str]) -> int:
+def install(paths: Paths, environ: Mapping[str, str]) -> None:
     if environ.get("TURND_HOME"):
         raise ServiceError("the units serve turnd's usual folders: unset TURND_HOME to install them")
     if paths.runtime_dir == paths.state_dir:
@@ -46,7 +46,6 @@ def install(paths: Paths, environ: Mapping[str, str]) -> int:
     systemctl("start", SOCKET_UNIT, *([SERVICE_UNIT] if was_running else []))
     say(f"Installed {SOCKET_UNIT} and {SERVICE_UNIT} in {folder}.")
     say("systemd now runs the daemon." if was_running else "systemd starts the daemon when a client connects.")
-    return DONE
 
 
 def render_units(environ: Mapping[str, str]) -> dict[str, bytes]:

@@ -1,0 +1,1 @@
+"""Carries an editor's ACP connection to the daemon."""

@@ -1,0 +1,56 @@
+"""The commands that run, trim and stop the daemon."""
+
+from argparse import Namespace
+
+from daemon.cli.connection.launcher import Launcher
+from daemon.cli.connection.service import SERVICE_UNIT, SOCKET_UNIT, systemctl, units_installed
+from daemon.cli.connection.shutdown import shut_down, wait_for_exit
+from daemon.cli.output import say, write, write_json
+from daemon.cli.parser import Option, as_json, command, group
+
+
+@command("run the daemon in the foreground", "turnd serve --db :memory:")
+@Option("--db", metavar="PATH", help="another store, or :memory: for one that is not kept")
+def serve(args: Namespace, launcher: Launcher) -> int:
+    from daemon.serve import serve
+
+    return serve(args.db)
+
+
+@command("restart the daemon; running turns carry on", "turnd restart")
+def restart(args: Namespace, launcher: Launcher) -> None:
+    if client := launcher.find_running():
+        wait_for_exit(shut_down(client, restart=True))
+    report = launcher.call("_turnd/status")
+    say(f"turnd {report['version']} is running, pid {report['pid']}.")
+
+
+@command("stop the daemon once running steps have finished", "turnd stop")
+def stop(args: Namespace, launcher: Launcher) -> None:
+    client = launcher.find_running()
+    pid = shut_down(client, restart=False) if client else None
+    if units_installed(launcher.environ):
+        systemctl("stop", SOCKET_UNIT, SERVICE_UNIT)
+    if pid:
+        wait_for_exit(pid)
+    say("Stopped." if pid else "The daemon is not running.")
+
+
+@command("evict idle sessions that are past the cache's limits", "turnd reap")
+@as_json
+def reap(args: Namespace, launcher: Launcher) -> None:
+    reaped = launcher.call("_turnd/reap")
+    if args.json:
+        write_json(reaped, indent=2)
+    else:
+        write(f"Evicted {reaped['evicted']} session(s).\n")
+
+
+@command("install and start the systemd user units", "turnd service install")
+def install_service(args: Namespace, launcher: Launcher) -> None:
+    from daemon.cli.connection.installer import install
+
+    install(launcher.paths, launcher.environ)
+
+
+service = group("run the daemon under systemd", install_service.example, {"install": install_service})

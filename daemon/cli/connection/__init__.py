@@ -1,0 +1,1 @@
+"""Finding, starting and stopping the daemon, and staying connected to it."""

@@ -1,0 +1,1 @@
+"""Showing turns as plain text, JSON Lines or Markdown."""
