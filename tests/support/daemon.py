@@ -25,7 +25,8 @@ def is_running(pid):
 
 
 class Turnd:
-    def __init__(self, provider):
+    def __init__(self, provider, executable=EXECUTABLE):
+        self._executable = executable
         self.root = Path(tempfile.mkdtemp(prefix="turnd-")).resolve()  # short, for the sake of the socket's path
         self.home = self.root / "turnd"
         self.workspace = self.root / "work"
@@ -54,7 +55,7 @@ class Turnd:
     def start(self, *args, env=None):
         with open(self.root / "stderr", "ab") as stderr:
             self.process = subprocess.Popen(
-                [EXECUTABLE, "serve", *args], env=self.env | (env or {}), stdin=subprocess.DEVNULL, stderr=stderr
+                [self._executable, "serve", *args], env=self.env | (env or {}), stdin=subprocess.DEVNULL, stderr=stderr
             )
 
         def answers():
@@ -90,7 +91,7 @@ class Turnd:
     def cli(self, *args, input=None, env=None, cwd=None):
         feeding = {"stdin": subprocess.DEVNULL} if input is None else {"input": input}
         return subprocess.run(
-            [EXECUTABLE, *args],
+            [self._executable, *args],
             env=self.env | (env or {}),
             cwd=cwd or self.workspace,
             capture_output=True,
