@@ -1,7 +1,7 @@
 """Drives sessions through turns while the daemon is killed and restarted, workers are killed, replies stall and
 clients drop. Then it audits what the clients saw against the store and against the side effects.
 
-    python -m benchmarks.chaos [--seed N] [--sabotage]
+    python -m benchmarks.chaos [--seed N] [--sabotage NAME]
 """
 
 import argparse
@@ -9,21 +9,27 @@ import os
 import random
 import re
 import signal
-import sqlite3
 import sys
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from typing import NamedTuple
 
-from tests.support.client import Connection, Refused, until
+from benchmarks.sabotage import AFTER_THE_TURNS, BEFORE_THE_TURNS, NAMES
+from tests.support.client import PATIENCE_S, Connection, Refused, until
 from tests.support.daemon import Turnd, is_running
 from tests.support.provider import Js, Say, ScriptedProvider
 
 SETTINGS = "[turns]\ndrain_ms = 150\ncancel_grace_ms = 1000\n[cache]\nmax_environments = 12"
 KINDS = ["talk"] * 3 + ["effect"] * 3 + ["compute", "stall"]
 LOST = (OSError, EOFError)
+
+
+class Violation(NamedTuple):
+    kind: str
+    detail: str
 
 
 def model(request):
@@ -84,14 +90,12 @@ class Driver:
                 self._connection = until(self._try_to_dial, "a daemon")
                 self._connection.call("_turnd/attach", sessionId=self.session, after=len(self.seen))
             for key, kind in batch:
-                turn = self._connection.submit(self.session, f"{kind} {key}", key=key)
-                if self.acknowledged.setdefault(key, turn) != turn:
-                    self.faults.append(f"the key {key} was admitted twice")
+                self._submit(self._connection, key, kind)
             for key, kind in batch:
                 self._follow(self.acknowledged[key], cancel=kind == "stall")
             return True
         except Refused as refusal:
-            self.faults.append(f"the daemon does not know what its client saw: {refusal}")
+            self.faults.append(Violation("event lost", f"the daemon does not know what its client saw: {refusal}"))
             self._todo.clear()
             return True
         except TimeoutError:
@@ -100,6 +104,11 @@ class Driver:
             pass  # which is what this run is for
         self._hang_up()
         return False
+
+    def _submit(self, connection, key, kind):
+        turn = connection.submit(self.session, f"{kind} {key}", key=key)
+        if self.acknowledged.setdefault(key, turn) != turn:
+            self.faults.append(Violation("key admitted twice", key))
 
     def _try_to_dial(self):
         with suppress(OSError):
@@ -125,35 +134,32 @@ class Driver:
             latest = connection.call("_turnd/attach", sessionId=self.session, after=0)["seq"]
             while len(connection.events) < latest:
                 connection.read()
-        stored = connection.events
-        if stored[: len(self.seen)] != self.seen or [e["seq"] for e in stored] != list(range(1, latest + 1)):
-            yield f"{self.session}: what was seen is not what is stored"
+            stored = connection.events[:latest]
+            for key in self.acknowledged:
+                self._submit(connection, key, "talk")
+        if latest < len(self.seen) or [event["seq"] for event in stored] != list(range(1, latest + 1)):
+            yield Violation("event lost", f"{self.session} stores {len(stored)} events, and {len(self.seen)} were seen")
+        elif stored[: len(self.seen)] != self.seen:
+            yield Violation("event changed", f"{self.session}: what was seen is not what is stored")
         queued = [event["turnId"] for event in stored if event["type"] == "turn.queued"]
         if queued != list(self.acknowledged.values()):
-            yield f"{self.session}: the stored turns are not the acknowledged ones, in order"
+            yield Violation("wrong turns", f"{self.session} does not store the acknowledged ones, in order")
         ends = Counter(event["turnId"] for event in stored if event["type"] == "turn.ended")
         outputs = {event["output"] for event in stored if event["type"] == "call.ended"}
         for key, turn in self.acknowledged.items():
             if ends[turn] != 1:
-                yield f"{key} ended {ends[turn]} times"
-            if effects[key] > 1 or (f"done {key}" in outputs and not effects[key]):
-                yield f"the side effect of {key} ran {effects[key]} times"
+                yield Violation("end repeated" if ends[turn] else "end lost", key)
+            if effects[key] > 1:
+                yield Violation("effect repeated", f"{key} ran {effects[key]} times")
+            if f"done {key}" in outputs and not effects[key]:
+                yield Violation("effect lost", key)
         for event in stored:
             if event["type"] == "turn.ended" and event["status"] == "failed":
-                yield f"a turn failed: {event['error']}"
+                yield Violation("turn failed", str(event["error"]))
         yield from self.faults
 
 
-def forget_progress(turnd):
-    """Break the second promise on purpose: drop all that unfinished turns had done, as a lazy commit would."""
-    with closing(sqlite3.connect(turnd.home / "turnd.db")) as store, store:
-        store.execute(
-            "DELETE FROM events WHERE position > (SELECT (session << 32) + max(seq) FROM open_turns"
-            " WHERE session = position >> 32)"
-        )
-
-
-def disturb(turnd, what, dice, sabotage):
+def disturb(turnd, what, dice):
     """Returns the processes that must now end."""
     children = [process.pid for process in turnd.descendants()]
     if what == "worker":
@@ -163,20 +169,20 @@ def disturb(turnd, what, dice, sabotage):
             os.kill(dice.choice(workers), signal.SIGKILL)
         return []
     turnd.stop(signal.SIGKILL if what == "kill" else signal.SIGTERM)
-    if sabotage:
-        forget_progress(turnd)
     turnd.start()
     return children
 
 
-def run(sessions=20, turns=1000, kills=50, restarts=50, worker_kills=50, seed=1, sabotage=False):
-    """Returns the violations, and a tally of what happened."""
+def run(sessions=20, turns=1000, kills=50, restarts=50, worker_kills=50, seed=1, sabotage=None, linger_s=PATIENCE_S):
+    """Returns the violations, and a tally of what happened. A process may take `linger_s` to end."""
     dice = random.Random(seed)
     plan = ["kill"] * kills + ["restart"] * restarts + ["worker"] * worker_kills
     dice.shuffle(plan)
     with ScriptedProvider() as provider, closing(Turnd(provider)) as turnd, ThreadPoolExecutor(sessions) as pool:
         provider.respond = model
         turnd.configure(SETTINGS, top='mode = "yolo"')
+        if sabotage in BEFORE_THE_TURNS:
+            BEFORE_THE_TURNS[sabotage](turnd)
         turnd.start()
         drivers = [Driver(turnd, f"s{number}", turns // sessions, seed) for number in range(sessions)]
         tickets, released = threading.Semaphore(0), 0  # one for each turn, so that the faults are spread over all
@@ -194,22 +200,27 @@ def run(sessions=20, turns=1000, kills=50, restarts=50, worker_kills=50, seed=1,
                 until(lambda due=due: ended() >= due or any(driver.faults for driver in drivers), "turns to end")
                 time.sleep(dice.uniform(0, 0.03))
                 tally[what if ended() < released else f"{what} with no turn open"] += 1
-                doomed += disturb(turnd, what, dice, sabotage)
+                doomed += disturb(turnd, what, dice)
                 provider.requests.clear()
         finally:
             tickets.release(turns)
         for job in running:
             job.result()
+        if sabotage in AFTER_THE_TURNS:
+            turnd.stop()
+            AFTER_THE_TURNS[sabotage](turnd)
+            turnd.start()
 
         log = turnd.workspace / "effects"
         effects = Counter(log.read_text().split() if log.exists() else [])
         violations = [violation for driver in drivers for violation in driver.audit(effects)]
-        violations += [f"the provider refused a history: {reason}" for reason in provider.rejections]
+        violations += [Violation("history refused", reason) for reason in provider.rejections]
         doomed += [process.pid for process in turnd.descendants()]
         turnd.stop()
-        with suppress(AssertionError):  # reported just below
-            until(lambda: not any(map(is_running, doomed)))
-        violations += [f"process {pid} was left behind" for pid in doomed if is_running(pid)]
+        deadline = time.monotonic() + linger_s
+        while any(map(is_running, doomed)) and time.monotonic() < deadline:
+            time.sleep(0.005)
+        violations += [Violation("process left", str(pid)) for pid in doomed if is_running(pid)]
     tally.update(event["status"] for driver in drivers for event in driver.seen if event["type"] == "turn.ended")
     tally.update(events=sum(len(driver.seen) for driver in drivers), effects=len(effects))
     tally.update(disconnects=sum(driver.disconnects for driver in drivers))
@@ -219,8 +230,8 @@ def run(sessions=20, turns=1000, kills=50, restarts=50, worker_kills=50, seed=1,
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--sabotage", action="store_true", help="lose events on purpose, to show that it is noticed")
+    parser.add_argument("--sabotage", choices=NAMES, help="break a promise on purpose, to show that it is noticed")
     found, happened = run(**vars(parser.parse_args()))
     print(", ".join(f"{name}: {count}" for name, count in sorted(happened.items())))
-    print("\n".join(found[:20]), f"{len(found)} violations", sep="\n" if found else "")
+    print(*(f"{kind}: {detail}" for kind, detail in found[:20]), f"{len(found)} violations", sep="\n")
     sys.exit(bool(found))
