@@ -110,6 +110,12 @@ class Sandbox:
         self._channel.close()
         self._on_kill(self)
 
+    async def wait_gone(self) -> None:
+        """After `kill`, wait for the process to vanish. One that is stuck in the kernel is given up."""
+        with trio.move_on_after(1):
+            while os.path.exists(f"/proc/{self.pid}"):
+                await trio.sleep(0.001)
+
     def _begin(self, kind: int, payload: bytes, limits: Limits) -> None:
         self._request += 1
         frames = wire.pack(kind, self._request, payload)

@@ -12,22 +12,22 @@ from collections.abc import Callable
 from typing import Any
 
 from sandbox import wire
-from sandbox.guest.engine import Engine
+from sandbox.guest.quickjs import QuickJS
 
 _GLOBALS = ("reflect", "inspect", "console", "timers", "clone", "encoding", "url", "random")
 _RUNTIME = ("calls", "scope", "errors", "cell", "builtins", "save", "restore")
 
 
-def load(engine: Engine, glue: str, natives: dict[str, Callable[..., object]]) -> Callable[[str], Any]:
+def load(js: QuickJS, glue: str, natives: dict[str, Callable[..., object]]) -> Callable[[str], Any]:
     """Returns a function that looks up an entry of `lib`."""
-    context = engine.context
+    context = js.context
     lib = context.eval("({})")
     put, get = context.eval("(lib, name, value) => { lib[name] = value }"), context.eval("(lib, name) => lib[name]")
     extend = context.eval("(lib, file) => { Object.assign(lib, file(lib)) }")
     utf8: dict[str, Callable[..., object]] = {"encodeUtf8": _encode, "decodeUtf8": _decode, "utf8Length": _length}
-    for name, function in {**natives, **utf8, "openPromise": engine.open_promise}.items():
-        put(lib, name, engine.export(function))
-    put(lib, "slots", engine.slots)
+    for name, function in {**natives, **utf8, "openPromise": js.open_promise}.items():
+        put(lib, name, js.export(function))
+    put(lib, "slots", js.slots)
     for name in ("MAX_PAYLOAD", "MAX_SNAPSHOT", "MAX_CALLS", "MAX_CALLS_IN_FLIGHT"):
         put(lib, name, getattr(wire, name))
 
@@ -35,7 +35,7 @@ def load(engine: Engine, glue: str, natives: dict[str, Callable[..., object]]) -
         names = context.eval("Object.getOwnPropertyNames(globalThis).filter(n => /^(?!eval$|undefined$)/.test(n))+''")
         files = b",".join(b"(%b\n)" % source.rstrip().removesuffix(b";") for source in sources)
         script = b'"use strict"; (({%b}) => [%b])(globalThis)' % (names.encode(), files)
-        functions = engine.evaluate(script, "prelude")
+        functions = js.evaluate(script, "prelude")
         for index in range(len(sources)):
             extend(lib, get(functions, index))
 

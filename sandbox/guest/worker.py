@@ -12,9 +12,9 @@ from collections.abc import Callable
 
 from sandbox import wire
 from sandbox.guest import prelude
-from sandbox.guest.engine import Engine, JSException
 from sandbox.guest.link import Link
 from sandbox.guest.origins import Origins
+from sandbox.guest.quickjs import JSException, QuickJS
 from sandbox.guest.rewrite import Cell, wrap
 
 _MIB = 1 << 20
@@ -37,7 +37,7 @@ class Worker:
         self._memory = 0
         self._slack = 0  # granted after running out, so that a cell can still run to free a full heap
         self._args = ""
-        self._engine = Engine(self._should_stop)
+        self._js = QuickJS(self._should_stop)
         natives: dict[str, Callable[..., object]] = {
             "sendPart": self._send_part,
             "sendCall": self._send_call,
@@ -45,14 +45,14 @@ class Worker:
             "compile": self._compile,
             "shouldStop": self._should_stop,
         }
-        entry = prelude.load(self._engine, glue, natives)
+        entry = prelude.load(self._js, glue, natives)
         self._seed, self._set_functions, self._variables = map(entry, ("seed", "setFunctions", "variables"))
         self._declare, self._start, self._step = map(entry, ("declare", "start", "step"))
         self._answer, self._report, self._finish = map(entry, ("answer", "report", "finish"))
         self._save, self._restore = map(entry, ("save", "restore"))
-        self._engine.context.gc()
+        self._js.context.gc()
         # A collection writes to every object, and so unshares the prelude: put off the first.
-        self._engine.gc_threshold = 4 * _MIB
+        self._js.gc_threshold = 4 * _MIB
 
     def connect(self, channel: int) -> None:
         self._link.connect(channel)
@@ -88,7 +88,7 @@ class Worker:
 
     def _execute(self, code: bytes) -> str:
         """Run a cell, and return its error or null as JSON."""
-        engine = self._engine
+        js = self._js
         args, self._args = self._args, ""
         outcome = _STOPPED
         try:
@@ -99,30 +99,30 @@ class Worker:
                 outcome = _failure("runtime", error)
         self._stoppable = False
         self._lift_memory_limit()
-        engine.recover()
+        js.recover()
         out_of_memory = outcome.startswith('{"kind":"memory"')
         self._finish(outcome != "null", out_of_memory, outcome == _STOPPED)
         if out_of_memory:
-            engine.context.gc()
+            js.context.gc()
             self._slack = min(self._slack + _SLACK_STEP, _MAX_SLACK)
             message = f"The cell ran out of memory: the limit is {self._memory // _MIB} MiB (sandbox.memory_mb)"
             return json.dumps({"kind": "memory", "message": message})
         return outcome
 
     def _run(self, cell: Cell, args: str) -> str:
-        engine = self._engine
+        js = self._js
         try:
             if not cell.well_formed:
                 self._ask_engine(cell)
             files = [self._origins.add("cell", cell.body)]
-            body = engine.evaluate(cell.body, files[0])
+            body = js.evaluate(cell.body, files[0])
             self._declare(b" ".join(cell.names).decode(), args)
             if cell.functions:
                 files.append(self._origins.add("cell", cell.functions))
-                engine.evaluate(cell.functions, files[1])
+                js.evaluate(cell.functions, files[1])
         except JSException as error:
             return _failure("syntax", error, cell)
-        engine.context.set_memory_limit(self._memory + self._slack)
+        js.context.set_memory_limit(self._memory + self._slack)
         self._stoppable = True
         self._start(body)
         if not self._event_loop():
@@ -135,11 +135,11 @@ class Worker:
     def _ask_engine(self, cell: Cell) -> None:
         """The parser behind the rewriting found an error. The engine has the last word, and words errors best."""
         # Code that closes its own wrapper cannot fit both of these.
-        self._engine.check(b"async function cell() {" + cell.code + b"\n}")
-        self._engine.check(wrap(cell.code))
+        self._js.check(b"async function cell() {" + cell.code + b"\n}")
+        self._js.check(wrap(cell.code))
         try:
-            self._engine.check(cell.body)
-            self._engine.check(cell.functions)
+            self._js.check(cell.body)
+            self._js.check(cell.functions)
         except JSException:
             cell.body, cell.functions, cell.names = wrap(cell.code), b"", []
         self._send_part(json.dumps(_UNUSUAL_SYNTAX))
@@ -149,7 +149,7 @@ class Worker:
         link = self._link
         answers = 0
         while link.stopped < self._request:
-            self._engine.run_jobs()
+            self._js.run_jobs()
             if (wait_ms := self._step()) is None:
                 return link.stopped < self._request
             if not link.inbox and link.stopped < self._request:
@@ -176,12 +176,12 @@ class Worker:
 
     def _maintain(self, action: Callable[..., str], *args: str) -> str:
         """Run a request that involves no user code, and return its result or its error as JSON."""
-        engine = self._engine
+        js = self._js
         if self._link.stopped >= self._request:
             return _STOPPED
         self._lift_memory_limit()
         # These make no cycles, and a collection cannot be interrupted.
-        threshold, engine.gc_threshold = engine.gc_threshold, 1 << 62
+        threshold, js.gc_threshold = js.gc_threshold, 1 << 62
         self._stoppable = True
         self._next_heartbeat = time.monotonic() + _HEARTBEAT_SECONDS
         try:
@@ -191,11 +191,11 @@ class Worker:
         finally:
             self._stoppable = False
             self._next_heartbeat = math.inf
-            engine.gc_threshold = threshold
-            engine.recover()
+            js.gc_threshold = threshold
+            js.recover()
 
     def _lift_memory_limit(self) -> None:
-        self._engine.context.set_memory_limit(2 * self._memory + 512 * _MIB)
+        self._js.context.set_memory_limit(2 * self._memory + 512 * _MIB)
 
     def _should_stop(self) -> bool:
         if not self._stoppable:
@@ -222,7 +222,7 @@ class Worker:
         """The value of a script from a snapshot, or its error as a string."""
         source = script.encode()
         try:
-            return self._engine.evaluate(source, self._origins.add("restored", source))
+            return self._js.evaluate(source, self._origins.add("restored", source))
         except JSException as error:
             return str(error).partition("\n")[0]
 

@@ -177,3 +177,9 @@ async def test_a_worker_that_breaks_the_protocol_is_killed(nursery, frames):
 def test_each_side_loads_only_its_own_libraries(module, strangers):
     code = f"import sys, {module}; print(*sys.modules)"
     assert not set(subprocess.check_output([sys.executable, "-c", code], text=True).split()) & set(strangers.split())
+
+
+async def test_a_killed_worker_can_be_waited_for(js):
+    js.sandbox.kill()
+    await js.sandbox.wait_gone()
+    assert not psutil.pid_exists(js.sandbox.pid)

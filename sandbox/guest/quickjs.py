@@ -54,7 +54,7 @@ _promise_result = _bind("PromiseResult", _Value, _Value)
 _TAKE = "slots => failed => { const value = slots[0]; slots[0] = null; if (failed) throw value; return value }"
 
 
-class Engine:
+class QuickJS:
     """One JS context. Running code calls `should_stop` every 10,000 jumps and calls, and ends if it says so."""
 
     def __init__(self, should_stop: Callable[[], bool]) -> None:
