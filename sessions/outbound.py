@@ -1,10 +1,28 @@
-"""How an HTTP request leaves: which proxy and which certificates a turn's environment names for a URL."""
+"""How an HTTP request leaves: through which proxy, trusting which certificates. This loads the HTTP stack."""
 
 import ipaddress
+import ssl
 from collections.abc import Mapping
-from urllib.parse import SplitResult
+from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import SplitResult, unquote, urlsplit
 
-Route = tuple[str, str, str | None, str | None]  # scheme, host and port, proxy, file of trusted certificates
+import httpcore2
+
+from protocol import VERSION
+
+USER_AGENT = f"turnd/{VERSION}"
+
+
+class BadVariable(Exception):
+    """The environment names a proxy or certificates that cannot be used."""
+
+
+class Route(NamedTuple):
+    scheme: str
+    netloc: str
+    proxy: str | None
+    trusted: str | None  # a file of certificates
 
 
 def route_for(url: SplitResult, environ: Mapping[str, str]) -> Route:
@@ -14,15 +32,44 @@ def route_for(url: SplitResult, environ: Mapping[str, str]) -> Route:
         raise ValueError("a key belongs in api_key_env or api_key_command, not in the URL")
     if not all("!" <= character <= "~" for character in url.geturl()):
         raise ValueError("spaces and characters outside ASCII must be percent-encoded")
-    proxy = _variable(environ, f"{url.scheme}_proxy")
-    if proxy and not _is_loopback(url.hostname):
-        from urllib import request  # slow to import, and needed only behind a proxy
+    return Route(url.scheme, url.netloc, _proxy_for(url, environ), environ.get("SSL_CERT_FILE"))
 
-        exempt = {"no": _variable(environ, "no_proxy")}
-        if not request.proxy_bypass_environment(url.netloc, exempt):  # type: ignore[attr-defined]
-            proxy = proxy if "://" in proxy else f"http://{proxy}"
-            return url.scheme, url.netloc, proxy, environ.get("SSL_CERT_FILE")
-    return url.scheme, url.netloc, None, environ.get("SSL_CERT_FILE")
+
+def parse_proxy(address: str) -> httpcore2.Proxy:
+    try:
+        url = urlsplit(address)
+        if url.scheme not in ("http", "https") or not url.hostname:
+            raise ValueError("not an HTTP proxy")
+        auth = (unquote(url.username).encode(), unquote(url.password or "").encode()) if url.username else None
+        return httpcore2.Proxy(httpcore2.URL(scheme=url.scheme, host=url.hostname, port=url.port, target="/"), auth)
+    except (ValueError, TypeError):  # the address is not shown, as it may hold a password
+        raise BadVariable("HTTPS_PROXY and HTTP_PROXY must be http:// or https:// URLs") from None
+
+
+@lru_cache(maxsize=4)
+def tls_context(trusted: str | None) -> ssl.SSLContext:
+    """Blocks while it loads the certificates."""
+    try:
+        return ssl.create_default_context(cafile=trusted) if trusted else httpcore2.default_ssl_context()
+    except OSError as error:
+        raise BadVariable(f"the certificates of SSL_CERT_FILE cannot be loaded: {error}") from error
+
+
+def root_cause(error: BaseException) -> BaseException:
+    """The wrappers say "all attempts to connect failed", or nothing. A pool leaves the cause only in `__context__`."""
+    inner = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error.__context__
+    return root_cause(inner) if inner else error
+
+
+def _proxy_for(url: SplitResult, environ: Mapping[str, str]) -> str | None:
+    proxy = _variable(environ, f"{url.scheme}_proxy")
+    if not proxy or _is_loopback(url.hostname or ""):
+        return None
+    from urllib import request  # 7 ms and 0.4 MB, needed only behind a proxy
+
+    if request.proxy_bypass_environment(url.netloc, {"no": _variable(environ, "no_proxy")}):  # type: ignore[attr-defined]
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def _variable(environ: Mapping[str, str], name: str) -> str:

@@ -14,8 +14,8 @@ from protocol.content import Mode
 from protocol.paths import Paths
 from sessions.policy import globs, rules
 from sessions.policy.decision import Decision
-from sessions.policy.rules import Rule
-from sessions.settings.schema import Permissions
+from sessions.policy.rules import Permissions, Rule
+from sessions.policy.urls import Url
 
 if TYPE_CHECKING:
     from sessions.policy.commands import Script
@@ -91,8 +91,6 @@ class Policy:
         return Decision("ask", no_jail, offered) if no_jail else Decision("allow", jailed=True)
 
     def fetch(self, url: str) -> Decision:
-        from sessions.policy.urls import Url
-
         try:
             parsed = Url.parse(url)
         except ValueError as error:
@@ -234,7 +232,7 @@ def _has_protected_name(path: str) -> bool:
 
 
 def _parse(command: str) -> "Script":
-    from sessions.policy.commands import Script
+    from sessions.policy.commands import Script  # tree-sitter takes 8 ms, and only rules need it
 
     return Script(command)
 

@@ -12,6 +12,12 @@ COVERED_BY = {"edit": "write", "glob": "read", "grep": "read", "bash": "sh", "sh
 RESERVED = (*KINDS, *COVERED_BY)
 
 
+class Permissions(Struct, frozen=True, forbid_unknown_fields=True):
+    allow: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    pass_env: tuple[str, ...] = ()
+
+
 class Rule(Struct, frozen=True):
     text: str
     kind: str  # one of KINDS, or "call"

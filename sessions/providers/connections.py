@@ -5,13 +5,12 @@ are used here: any number may be busy, and the idle ones wait in a bounded list.
 """
 
 import ssl
-from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 import httpcore2
 import trio
 
-from protocol import VERSION
-from sessions.outbound import Route, route_for
+from sessions.outbound import USER_AGENT, BadVariable, Route, parse_proxy, root_cause, route_for, tls_context
 from sessions.providers.failures import AttemptFailed
 from sessions.providers.response import Post, Response
 
@@ -21,7 +20,7 @@ HEADERS = {
     "Content-Type": "application/json",
     "Accept": "text/event-stream",
     "Accept-Encoding": "identity",
-    "User-Agent": f"turnd/{VERSION}",
+    "User-Agent": USER_AGENT,
 }
 NETWORK_ERRORS = (httpcore2.NetworkError, httpcore2.ProtocolError, httpcore2.ProxyError, OSError)
 
@@ -33,8 +32,7 @@ class Connections:
         self._nursery = nursery
         self._idle: list[tuple[Route, Connection, float]] = []  # each with its expiry, the oldest first
         self._expiring = False
-        self._tls: dict[str | None, ssl.SSLContext] = {}
-        self._tls_lock = trio.Lock()
+        self._tls = trio.CapacityLimiter(1)  # so that a burst of requests loads the certificates once
 
     async def post(self, post: Post, response: Response) -> None:
         """Send `post` and pour the answer into `response`. Raises AttemptFailed."""
@@ -51,10 +49,12 @@ class Connections:
                     return
                 except httpcore2.ConnectionNotAvailable:
                     continue  # the server closed it while it was idle, and nothing was sent
+        except BadVariable as error:
+            raise AttemptFailed(str(error), "config") from error
         except NETWORK_ERRORS as error:
-            cause = _root_cause(error)
+            cause = root_cause(error)
             transient = not isinstance(cause, ssl.SSLCertVerificationError)
-            message = f"the connection to {route[1]} failed: {str(cause) or type(cause).__name__}"
+            message = f"the connection to {route.netloc} failed: {str(cause) or type(cause).__name__}"
             raise AttemptFailed(message, transient=transient) from error
 
     async def _exchange(
@@ -100,26 +100,12 @@ class Connections:
             self._expiring = False
 
     async def _create(self, route: Route, origin: httpcore2.Origin) -> Connection:
-        scheme, _, proxy, trusted = route
-        factory = httpcore2.AsyncConnectionPool(
-            ssl_context=await self._tls_context(trusted) if scheme == "https" else None,
-            proxy=_proxy(proxy) if proxy else None,
-            network_backend=httpcore2.TrioBackend(),
-        )
+        tls = None
+        if route.scheme == "https":
+            tls = await trio.to_thread.run_sync(tls_context, route.trusted, limiter=self._tls, abandon_on_cancel=True)
+        proxy = parse_proxy(route.proxy) if route.proxy else None
+        factory = httpcore2.AsyncConnectionPool(ssl_context=tls, proxy=proxy, network_backend=httpcore2.TrioBackend())
         return factory.create_connection(origin)
-
-    async def _tls_context(self, trusted: str | None) -> ssl.SSLContext:
-        async with self._tls_lock:
-            if trusted not in self._tls:
-                self._tls[trusted] = await trio.to_thread.run_sync(_load_certificates, trusted, abandon_on_cancel=True)
-            return self._tls[trusted]
-
-
-def _load_certificates(trusted: str | None) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=trusted) if trusted else httpcore2.default_ssl_context()
-    except OSError as error:
-        raise AttemptFailed(f"the certificates of SSL_CERT_FILE cannot be loaded: {error}", "config") from error
 
 
 def _request(url: SplitResult, post: Post) -> httpcore2.Request:
@@ -128,21 +114,3 @@ def _request(url: SplitResult, post: Post) -> httpcore2.Request:
     headers = {"Host": url.netloc, **HEADERS, **post.headers, "Content-Length": str(len(post.body))}
     address = httpcore2.URL(scheme=url.scheme, host=url.hostname, port=url.port, target=target)
     return httpcore2.Request("POST", address, headers=list(headers.items()), content=post.body)
-
-
-def _proxy(address: str) -> httpcore2.Proxy:
-    try:
-        url = urlsplit(address)
-        if url.scheme not in ("http", "https") or not url.hostname:
-            raise ValueError("not an HTTP proxy")
-        auth = (unquote(url.username).encode(), unquote(url.password or "").encode()) if url.username else None
-        return httpcore2.Proxy(httpcore2.URL(scheme=url.scheme, host=url.hostname, port=url.port, target="/"), auth)
-    except (ValueError, TypeError) as error:  # the address is not shown, as it may hold a password
-        raise AttemptFailed("HTTPS_PROXY and HTTP_PROXY must be http:// or https:// URLs", "config") from error
-
-
-def _root_cause(error: BaseException) -> BaseException:
-    """The wrappers say only "all attempts to connect failed", or nothing."""
-    while inner := (error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__):
-        error = inner
-    return error

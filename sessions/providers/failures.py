@@ -2,6 +2,7 @@
 
 import re
 import time
+from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
 import msgspec
@@ -87,8 +88,6 @@ def _seconds(retry_after: str) -> float:
     """Retry-After is a number of seconds or a date."""
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after):
         return float(retry_after)
-    from email.utils import parsedate_to_datetime  # slow to import, and rarely needed
-
     try:
         return parsedate_to_datetime(retry_after).timestamp() - time.time()
     except (ValueError, OverflowError):

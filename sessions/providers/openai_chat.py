@@ -75,7 +75,7 @@ def _call(call: ToolCall, extra: Json | None) -> Json:
     return {**encoded, "extra_content": extra} if extra else encoded
 
 
-class Function(Struct):
+class CallPiece(Struct):
     name: str | None = None
     arguments: str | Json | None = None
 
@@ -83,7 +83,7 @@ class Function(Struct):
 class CallDelta(Struct):
     index: int | None = None
     id: str | None = None
-    function: Function | None = None
+    function: CallPiece | None = None
     extra_content: Json | None = None  # Gemini's thought signature
 
 
@@ -198,7 +198,7 @@ class ChatDraft(Draft):
 
     def _take_call(self, piece: CallDelta) -> None:
         """Servers leave out `index` or `id`, give every call the same one, or repeat the name in every piece."""
-        function = piece.function or Function()
+        function = piece.function or CallPiece()
         name, arguments = function.name, function.arguments or ""
         if not isinstance(arguments, str):
             arguments = json.dumps(arguments, ensure_ascii=False)

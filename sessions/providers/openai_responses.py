@@ -91,7 +91,7 @@ class Usage(Struct):
     input_tokens_details: InputDetails | None = None
 
 
-class Response(Struct):
+class Outcome(Struct):
     usage: Usage | None = None
     incomplete_details: Json | None = None
     error: Any = None
@@ -102,7 +102,7 @@ class Event(Struct):
     delta: Any = None
     summary_index: int | None = None
     item: Item | None = None
-    response: Response | None = None
+    response: Outcome | None = None
     error: Any = None
     code: Any = None
     message: Any = None
@@ -128,7 +128,7 @@ class ResponsesDraft(Draft):
         elif event.type == "response.output_item.done" and event.item:
             self._take_item(event.item, len(data))
         elif event.type in ("response.completed", "response.incomplete"):
-            self._finish(event.response or Response())
+            self._finish(event.response or Outcome())
         elif event.type == "response.failed":
             raise stream_failure((event.response and event.response.error) or "the response failed")
         elif event.type == "error" or event.error:
@@ -170,7 +170,7 @@ class ResponsesDraft(Draft):
                 {"type": "reasoning", "id": item.id, "summary": summary, "encrypted_content": encrypted}
             )
 
-    def _finish(self, response: Response) -> None:
+    def _finish(self, response: Outcome) -> None:
         if usage := response.usage:
             cached = usage.input_tokens_details.cached_tokens if usage.input_tokens_details else 0
             self.tokens = Tokens(usage.input_tokens or 0, usage.output_tokens or 0, cached or 0)

@@ -1,7 +1,7 @@
 """The daemon's one way out to model providers, and the owner of every request in flight.
 
 Each request is read by a task of the daemon's, not of the turn's. So a turn never waits for one to wind up, however
-badly that goes. The HTTP stack is imported when it is first needed, in a thread.
+badly that goes. The HTTP stack (60 ms, 2 MB) is imported when it is first needed, in a thread.
 """
 
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import structlog
 import trio
 
+from sessions.importing import import_in_thread
 from sessions.providers.failures import AttemptFailed
 from sessions.providers.response import Post, Response
 from sessions.secrets import Secrets
@@ -37,8 +38,10 @@ class Transport:
     async def _load(self) -> "Connections":
         async with self._loading:
             if self._connections is None:
-                connections = await trio.to_thread.run_sync(_import_connections, abandon_on_cancel=True)
-                self._connections = connections(self._nursery)
+                await import_in_thread("sessions.providers.connections")
+                from sessions.providers.connections import Connections
+
+                self._connections = Connections(self._nursery)
             return self._connections
 
     async def _read(self, post: Post, response: Response) -> None:
@@ -53,9 +56,3 @@ class Transport:
                 structlog.get_logger().warning("an aborted request failed", error=self.secrets.redact(str(failure)))
         finally:
             response.end(failure)
-
-
-def _import_connections() -> "type[Connections]":
-    from sessions.providers.connections import Connections
-
-    return Connections

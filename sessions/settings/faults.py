@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from typing import Any, get_args, get_origin, get_type_hints
 
 import msgspec
+from msgspec import Struct, inspect
 
 from sessions.settings.files import RawTable
-from sessions.settings.schema import Settings, Table
+from sessions.settings.schema import Settings
 
 Place = tuple[str | int, ...]
 Fault = tuple[Place, str]
@@ -29,7 +30,7 @@ def spell(place: Place) -> str:
 
 
 def suggestion(given: str, known: list[str]) -> str:
-    import difflib
+    import difflib  # 4 ms of every start otherwise
 
     if close := difflib.get_close_matches(given.lower(), known, n=2, cutoff=0.75):
         return f"did you mean {' or '.join(spell((name,)) for name in close)}?"
@@ -41,7 +42,7 @@ def schema_faults(tables: RawTable) -> Iterator[Fault]:
 
 
 def _faults(value: object, kind: Any, at: Place) -> Iterator[Fault]:
-    is_struct = isinstance(kind, type) and issubclass(kind, Table)
+    is_struct = isinstance(kind, type) and issubclass(kind, Struct)
     if not is_struct and get_origin(kind) is not dict:
         try:
             msgspec.convert(value, kind)
@@ -56,7 +57,7 @@ def _faults(value: object, kind: Any, at: Place) -> Iterator[Fault]:
             yield from _faults(entry, get_args(kind)[1], (*at, name))
 
 
-def _struct_faults(table: RawTable, struct: type[Table], at: Place) -> Iterator[Fault]:
+def _struct_faults(table: RawTable, struct: type[Struct], at: Place) -> Iterator[Fault]:
     kinds = get_type_hints(struct, include_extras=True)
     for name, value in table.items():
         if name in kinds:
@@ -71,8 +72,6 @@ def _struct_faults(table: RawTable, struct: type[Table], at: Place) -> Iterator[
 
 
 def _allowed(kind: Any) -> str:
-    from msgspec import inspect
-
     info = inspect.type_info(kind)
     match info.types[0] if isinstance(info, inspect.UnionType) else info:  # the other is None, which TOML lacks
         case inspect.IntType(ge=least, le=most):

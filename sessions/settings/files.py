@@ -4,7 +4,9 @@ import fcntl
 import os
 import re
 import stat
+import tempfile
 import tomllib
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -56,8 +58,6 @@ def parse_toml(path: str, content: bytes) -> RawTable:
 
 def _lookalike(text: str, complaint: str) -> str:
     """Name the character that tomllib stopped at if it only looks like TOML, as a pasted space or quote does."""
-    import unicodedata
-
     if place := re.search(r"line (\d+), column (\d+)", complaint):
         character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
         if not character.isascii():
@@ -83,8 +83,6 @@ def editing(path: str) -> Iterator[None]:
 
 def replace_file(path: str, content: bytes, new_mode: int = 0o600) -> None:
     """Replace a file whole or not at all, through any link and keeping its mode."""
-    import tempfile
-
     target = os.path.realpath(path)
     descriptor, draft = tempfile.mkstemp(dir=os.path.dirname(target), prefix=f".{os.path.basename(target)}.")
     try:

@@ -24,7 +24,7 @@ MAX_RECORD_BYTES = 16 << 20
 Digests = dict[str, str]  # a file's path within `.turnd` → its SHA-256
 
 
-class Trusted(msgspec.Struct, frozen=True):
+class TrustEntry(msgspec.Struct, frozen=True):
     files: Digests
     deny: tuple[str, ...]  # kept, so that a change to the project never loosens the policy unasked
 
@@ -92,12 +92,12 @@ def record_path(paths: Paths) -> str:
     return os.path.join(paths.state_dir, "trusted.json")
 
 
-def read_record(paths: Paths) -> dict[str, Trusted]:
+def read_record(paths: Paths) -> dict[str, TrustEntry]:
     """What each trusted `.turnd` folder held when it was trusted."""
     path = record_path(paths)
     content = read_file(path, MAX_RECORD_BYTES)
     try:
         # The standard library's JSON, since a path need not be valid Unicode.
-        return {} if content is None else msgspec.convert(json.loads(content), dict[str, Trusted])
+        return {} if content is None else msgspec.convert(json.loads(content), dict[str, TrustEntry])
     except (ValueError, msgspec.ValidationError):
         raise SettingsError(f"{path}: damaged; delete it, then run `turnd trust` in each project") from None

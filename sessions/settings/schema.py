@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Meta, field
 
 from protocol.content import Mode
+from sessions.policy.rules import Permissions
 
 DAY_MS = 86_400_000
 ProviderTimeout = Annotated[int, Meta(ge=1_000, le=1_800_000)]
@@ -49,12 +50,6 @@ class CacheSettings(Table, frozen=True):
     rss_budget_mb: Annotated[int, Meta(ge=0, le=16_777_216)] = 2_048
     max_environments: Annotated[int, Meta(ge=0, le=100_000)] = 24
     reap_interval_ms: Annotated[int, Meta(ge=0, le=DAY_MS)] = 10_000
-
-
-class Permissions(Table, frozen=True):
-    allow: tuple[str, ...] = ()
-    deny: tuple[str, ...] = ()
-    pass_env: tuple[str, ...] = ()
 
 
 class McpServer(Table, frozen=True):

@@ -8,7 +8,7 @@ from protocol.paths import Paths
 from sessions.settings.errors import SettingsError
 from sessions.settings.files import editing, replace_file
 from sessions.settings.loader import Config
-from sessions.settings.project import Trusted, find_project, read_project, read_record, record_path
+from sessions.settings.project import TrustEntry, find_project, read_project, read_record, record_path
 
 
 def trust(paths: Paths, workspace: str) -> list[str]:
@@ -20,7 +20,7 @@ def trust(paths: Paths, workspace: str) -> list[str]:
     config = Config(paths)
     deny = config.with_project(project).settings.permissions.deny
     own = tuple(rule for rule in deny if rule not in config.settings.permissions.deny)
-    _record(paths, project.folder, Trusted(project.digests(), own))
+    _record(paths, project.folder, TrustEntry(project.digests(), own))
     return list(project.files())
 
 
@@ -29,7 +29,7 @@ def revoke(paths: Paths, workspace: str) -> None:
         _record(paths, folder, None)
 
 
-def _record(paths: Paths, folder: str, trusted: Trusted | None) -> None:
+def _record(paths: Paths, folder: str, trusted: TrustEntry | None) -> None:
     path = record_path(paths)
     with editing(path):
         record = read_record(paths)

@@ -6,10 +6,11 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from sessions.policy.rules import Permissions, check_rule
 from sessions.settings.errors import SettingsError
 from sessions.settings.faults import Fault, schema_faults, spell, suggestion
 from sessions.settings.files import RawTable
-from sessions.settings.schema import McpServer, Permissions, ProviderSettings, Settings
+from sessions.settings.schema import McpServer, ProviderSettings, Settings
 
 MOST_FAULTS_SHOWN = 10
 
@@ -110,8 +111,6 @@ def _permission_faults(permissions: Permissions) -> Iterator[Fault]:
             yield ("permissions", "pass_env", index), "must be the name of an environment variable"
     for name, rules in (("allow", permissions.allow), ("deny", permissions.deny)):
         for rule in rules:
-            from sessions.policy.rules import check_rule
-
             try:
                 check_rule(rule)
             except ValueError as error:

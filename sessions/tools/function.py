@@ -3,17 +3,15 @@
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from msgspec import Struct
 
 from protocol.content import Mode
 from protocol.events import Action, ActionEnded, ActionStarted, Event
 from sessions.policy.decision import Decision
+from sessions.policy.policy import Policy
 from sessions.settings.schema import Settings
-
-if TYPE_CHECKING:
-    from sessions.policy.policy import Policy
 
 
 class ToolError(Exception):
@@ -35,7 +33,7 @@ class ToolContext(Protocol):
     workspace: str  # absolute, with no symlink in it
     environ: Mapping[str, str]  # the turn's, provider keys included
     settings: Settings
-    policy: "Policy"
+    policy: Policy
 
     def emit(self, event: Event) -> None: ...
 

@@ -12,6 +12,20 @@ Question = Annotated[str, Meta(min_length=1, max_length=100_000)]
 Line = Annotated[str, Meta(min_length=1, max_length=10_000)]
 Choices = Annotated[tuple[Line, ...], Meta(max_length=100)]
 
+ASK_DOC = """\
+Ask the user, and wait for the answer.
+
+The wait counts against no time limit. The answer may be text that is not among `choices`."""
+PLAN_DOC = """\
+Show the user your plan. Each call replaces the last, so send every step.
+
+A string is a pending step."""
+TASK_DOC = """\
+Have another agent do a self-contained job, and get its report. It sees only `prompt`.
+
+It works in this workspace with variables of its own, and `mode` can only narrow what it may do. Use Promise.all to \
+run several at once."""
+
 
 class Step(Struct, forbid_unknown_fields=True):
     content: Line
@@ -32,22 +46,7 @@ async def task(context: ToolContext, prompt: Annotated[str, Meta(min_length=1)],
 
 
 FUNCTIONS = (
-    HostFunction(
-        "ask",
-        ask,
-        "Ask the user, and wait for the answer.\n\n"
-        "The wait counts against no time limit. The answer may be text that is not among `choices`.",
-    ),
-    HostFunction(
-        "plan",
-        plan,
-        "Show the user your plan. Each call replaces the last, so send every step.\n\nA string is a pending step.",
-    ),
-    HostFunction(
-        "task",
-        task,
-        "Have another agent do a self-contained job, and get its report. It sees only `prompt`.\n\n"
-        "It works in this workspace with variables of its own, and `mode` can only narrow what it may do. "
-        "Use Promise.all to run several at once.",
-    ),
+    HostFunction("ask", ask, ASK_DOC),
+    HostFunction("plan", plan, PLAN_DOC),
+    HostFunction("task", task, TASK_DOC),
 )

@@ -10,12 +10,12 @@ from collections.abc import Callable, Sequence
 from inspect import Parameter
 from pathlib import PurePath
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from sessions.tools.clipping import clip
-from sessions.tools.function import ToolError
+from sessions.tools.function import ToolContext, ToolError
 from sessions.tools.typescript import literal, typescript
 
 REQUIRED = Parameter.empty
@@ -33,7 +33,9 @@ class Slot(msgspec.Struct, frozen=True):
 class Signature:
     """`skip` counts the leading parameters that turnd fills in. Raises TypeError if JSON cannot carry a parameter."""
 
-    def __init__(self, name: str, function: Callable[..., Any], doc: str, skip: int) -> None:
+    def __init__(
+        self, name: str, function: Callable[..., Any], doc: str, skip: int, rename: Literal["camel"] | None = None
+    ) -> None:
         self.name = name
         self.doc = inspect.cleandoc(doc)
         self._slots: list[Slot] = []
@@ -53,7 +55,7 @@ class Signature:
         if self._keywords:
             if self._rest:
                 raise TypeError("keyword-only parameters cannot follow *args")
-            self._slots.append(_options_slot(self._keywords))
+            self._slots.append(_options_slot(self._keywords, rename))
 
         parameters = [_declare(slot) for slot in self._slots]
         if self._rest:
@@ -102,9 +104,9 @@ def summary(doc: str) -> str:
     return f"// {' '.join(words)}\n" if words else ""
 
 
-def call_title(name: str, args: Sequence[Any]) -> str:
+def call_title(context: ToolContext, name: str, args: Sequence[Any]) -> str:
     """A call as the person who approves it sees it."""
-    return clip(f"{name}({', '.join(map(literal, args))})", TITLE_CHARS, "the cell's code has the rest")
+    return clip(context.redact(f"{name}({', '.join(map(literal, args))})"), TITLE_CHARS, "the cell's code has the rest")
 
 
 def _resolve(annotation: Any, namespace: dict[str, Any]) -> Any:
@@ -115,12 +117,12 @@ def _resolve(annotation: Any, namespace: dict[str, Any]) -> Any:
     return typing.get_type_hints(holder, namespace, include_extras=True)["value"]
 
 
-def _options_slot(keywords: list[Slot]) -> Slot:
+def _options_slot(keywords: list[Slot], rename: Literal["camel"] | None) -> Slot:
     fields: list[Any] = [
         (slot.name, slot.type) if slot.default is REQUIRED else (slot.name, slot.type, msgspec.UNSET)
         for slot in keywords
     ]
-    options = msgspec.defstruct("KeywordOptions", fields, kw_only=True, forbid_unknown_fields=True)
+    options = msgspec.defstruct("KeywordOptions", fields, rename=rename, kw_only=True, forbid_unknown_fields=True)
     return Slot("options", options, REQUIRED if any(slot.default is REQUIRED for slot in keywords) else None)
 
 

@@ -5,7 +5,7 @@ prompt stays the same bytes, and providers' caches keep hitting, when a server s
 """
 
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import trio
 from msgspec import Meta
@@ -15,23 +15,22 @@ from protocol.paths import Paths
 from sessions.secrets import Secrets
 from sessions.settings.schema import McpServer, Settings
 from sessions.tools import interaction
-from sessions.tools.extensions.calling import SessionExtensions
-from sessions.tools.extensions.loading import Function, Library
+from sessions.tools.clipping import clip
+from sessions.tools.extensions.calling import PROBLEM_CHARS, SessionExtensions
+from sessions.tools.extensions.loading import ExtensionFunction, Library
 from sessions.tools.extensions.threads import Threads
-from sessions.tools.files import functions as files
 from sessions.tools.files import search
+from sessions.tools.files.functions import Files
 from sessions.tools.function import HostFunction, ToolContext, ToolError
 from sessions.tools.manual import Topic, dotted, look_up
+from sessions.tools.mcp.server import LiveServer
 from sessions.tools.mcp.servers import USAGE, SessionServers
 from sessions.tools.outputs import Outputs
 from sessions.tools.shell.functions import Shell
 from sessions.tools.shell.jail import Jail
 from sessions.tools.shell.keepers import Keepers
 from sessions.tools.signature import Signature
-from sessions.tools.web import functions as web
-
-if TYPE_CHECKING:
-    from sessions.tools.mcp.server import Server
+from sessions.tools.web.functions import FETCH
 
 HELP_DOC = """\
 Get the full description of a function by its name, or search for functions by words.
@@ -49,7 +48,7 @@ class ToolServices:
         self.jail = Jail()
         self.library = Library(paths.extensions)
         self.threads = Threads()
-        self.servers: set[Server] = set()
+        self.servers: set[LiveServer] = set()
         self._signatures: dict[str, Signature] = {}
 
     async def reload(self, disabled: Collection[str] = ()) -> list[str]:
@@ -59,7 +58,10 @@ class ToolServices:
         problems = list(self.library.problems)
         for extension in extensions:
             problems += (await extension.contents()).problems
-        return problems
+        return list(map(self.brief, problems))
+
+    def brief(self, problem: str) -> str:
+        return clip(self.secrets.redact(problem), PROBLEM_CHARS)
 
     def server_pids(self) -> list[int]:
         """The root of each MCP server's process tree."""
@@ -71,7 +73,7 @@ class ToolServices:
 
     def signature(self, builtin: HostFunction) -> Signature:
         if builtin.name not in self._signatures:
-            self._signatures[builtin.name] = Signature(builtin.name, builtin.run, builtin.doc, skip=1)
+            self._signatures[builtin.name] = Signature(builtin.name, builtin.run, builtin.doc, skip=1, rename="camel")
         return self._signatures[builtin.name]
 
 
@@ -83,17 +85,17 @@ class Toolbox:
         self._shell = Shell(services.nursery, services.keepers, services.jail)
         self._outputs = Outputs()
         self._extensions = SessionExtensions(services.library, services.threads, session_id, workspace)
-        self._servers = SessionServers(services.nursery, services.keepers, services.secrets, services.servers)
+        self._servers = SessionServers(services.nursery, services.secrets, services.servers)
         self._builtins: tuple[HostFunction, ...] = (
-            *files.FUNCTIONS,
+            *Files().functions,
             *search.FUNCTIONS,
             *self._shell.functions,
-            *web.FUNCTIONS,
+            FETCH,
             *interaction.FUNCTIONS,
             self._outputs.function,
             HostFunction("help", self._help, HELP_DOC),
         )
-        self._active: list[Function] = []
+        self._active: list[ExtensionFunction] = []
         self._problems: list[str] = []
         self._declarations: str | None = None
         self._closed = False
@@ -112,7 +114,7 @@ class Toolbox:
             self._servers.configure(configs)
             self._assemble()
         known, self._problems = self._problems, problems
-        return [f"Extension problem: {problem}" for problem in problems if problem not in known]
+        return [f"Extension problem: {self._services.brief(problem)}" for problem in problems if problem not in known]
 
     def declarations(self) -> str:
         """TypeScript for the system prompt."""
@@ -128,7 +130,7 @@ class Toolbox:
         function = self._functions.get(name)
         if function is None:
             raise ToolError(f"there is no function {name!r} in this turn; help() lists them")
-        if isinstance(function, Function):
+        if isinstance(function, ExtensionFunction):
             return await self._extensions.call(function, context, args)
         positional, keywords = self._services.signature(function).bind(args)
         return await function.run(context, *positional, **keywords)
@@ -149,8 +151,16 @@ class Toolbox:
         self._builtins, self._active = (), []
         self._assemble()
 
+    async def wait_closed(self) -> None:
+        """After `close`, wait for the commands and servers to be gone, but not for one that is stuck in the kernel."""
+        with trio.move_on_after(1):
+            for gone in [each.gone for each in self._shell.commands] + [each.gone for each in self._servers.started]:
+                await gone.wait()
+
     def _assemble(self) -> None:
-        self._functions: dict[str, HostFunction | Function] = {builtin.name: builtin for builtin in self._builtins}
+        self._functions: dict[str, HostFunction | ExtensionFunction] = {
+            builtin.name: builtin for builtin in self._builtins
+        }
         self._functions |= {function.signature.name: function for function in self._active}
         if self._servers.configs:
             self._functions["mcp"] = self._servers.function
@@ -159,7 +169,7 @@ class Toolbox:
 
     def _signature(self, name: str) -> Signature:
         function = self._functions[name]
-        return function.signature if isinstance(function, Function) else self._services.signature(function)
+        return function.signature if isinstance(function, ExtensionFunction) else self._services.signature(function)
 
     async def _help(self, context: ToolContext, query: Annotated[str, Meta(max_length=1_000)] = "") -> str:
         if not query.strip():

@@ -3,12 +3,15 @@
 import inspect
 import os
 
+import msgspec
 import psutil
 import trio
 
 from protocol.paths import Paths
 from sessions.policy.policy import Policy
-from sessions.settings.schema import Permissions, Settings
+from sessions.policy.rules import Permissions
+from sessions.secrets import Secrets
+from sessions.settings.schema import Settings
 from sessions.tools.function import ToolError
 
 
@@ -16,14 +19,19 @@ def with_rules(allow=(), deny=(), **settings):
     return Settings(permissions=Permissions(allow=tuple(allow), deny=tuple(deny)), **settings)
 
 
+class TurnOver(Exception):
+    """What a context raises once its turn has ended."""
+
+
 class FakeContext:
     """`answers` are used in order, by approvals (`allow_once`, `allow_always`, `deny`) and questions alike.
 
     An answer may be a function, sync or async, which is called while the request is open and returns the answer.
     With none left, an approval is denied. The home folder is `home` beside the workspace, and is not created.
+    As in a real turn, events are redacted, and after `end` every method raises.
     """
 
-    def __init__(self, workspace, mode="ask", settings=None, answers=(), environ=None):
+    def __init__(self, workspace, mode="ask", settings=None, answers=(), environ=None, secrets=None):
         self.session_id = "test-session"
         self.workspace = os.path.realpath(workspace)
         home = os.path.join(os.path.dirname(self.workspace), "home")
@@ -38,14 +46,29 @@ class FakeContext:
         self.changes = []
         self.tasks = []  # (prompt, mode)
         self.syncs = 0
+        self.secrets = secrets or Secrets()
+        self._ended = False
+
+    def end(self):
+        self._ended = True
+
+    def _check_fence(self):
+        if self._ended:
+            raise TurnOver
 
     def emit(self, event):
+        self._check_fence()
+        encoded = msgspec.json.encode(event)
+        if self.secrets.in_json(encoded):
+            event = msgspec.json.decode(self.redact(encoded.decode()), type=type(event))
         self.events.append(event)
 
     def redact(self, text):
-        return text
+        self._check_fence()
+        return self.secrets.redact(text)
 
     async def approve(self, action, decision):
+        self._check_fence()
         self.approvals.append((action, decision))
         answer = await self._next_answer() if self.answers else "deny"
         if answer == "allow_always":
@@ -54,17 +77,25 @@ class FakeContext:
             raise ToolError("denied: the user refused")
 
     async def ask(self, question, choices):
+        self._check_fence()
         self.questions.append((question, list(choices)))
         return await self._next_answer()
 
     async def before_side_effect(self):
         await trio.lowlevel.checkpoint()
+        self._check_fence()
         self.syncs += 1
 
     async def prepare_record(self, change):
-        return lambda: self.changes.append(change)
+        def record():
+            self._check_fence()
+            self.changes.append(change)
+
+        self._check_fence()
+        return record
 
     async def run_task(self, prompt, mode):
+        self._check_fence()
         self.tasks.append((prompt, mode))
         return f"report on: {prompt}"
 

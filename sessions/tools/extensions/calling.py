@@ -13,7 +13,8 @@ import msgspec
 import trio
 
 from protocol.events import Action
-from sessions.tools.extensions.loading import Extension, Function, Library
+from sessions.tools.clipping import clip
+from sessions.tools.extensions.loading import Extension, ExtensionFunction, Library
 from sessions.tools.extensions.session import Questions, SessionHandle
 from sessions.tools.extensions.threads import Job, Threads
 from sessions.tools.function import ToolContext, ToolError, new_action_id, performing
@@ -23,6 +24,7 @@ ACTIVE_SECONDS = 2
 MOST_CALLS_PER_SESSION = 16
 MOST_STUCK_PER_FUNCTION = 64
 MAX_RESULT_BYTES = 16 << 20
+PROBLEM_CHARS = 20_000
 
 
 class SessionExtensions:
@@ -35,9 +37,9 @@ class SessionExtensions:
 
     async def activate(
         self, project: Mapping[str, bytes], disabled: Collection[str]
-    ) -> tuple[list[Function], list[str]]:
+    ) -> tuple[list[ExtensionFunction], list[str]]:
         """Return this turn's functions, in rising precedence, and what is wrong with any extension."""
-        functions: list[Function] = []
+        functions: list[ExtensionFunction] = []
         extensions = self._library.select(project, disabled)
         problems = list(self._library.problems)
         for extension in extensions:
@@ -66,7 +68,7 @@ class SessionExtensions:
             problems.append(job.problem)
         return job.result is True
 
-    async def call(self, function: Function, context: ToolContext, args: list[Any]) -> Any:
+    async def call(self, function: ExtensionFunction, context: ToolContext, args: list[Any]) -> Any:
         name = function.signature.name
         if function.stuck >= MOST_STUCK_PER_FUNCTION:
             raise ToolError(f"{name}: {function.stuck} cancelled calls never returned; fix {function.path} and reload")
@@ -79,13 +81,13 @@ class SessionExtensions:
         def work(session: SessionHandle) -> Any:
             return function.target(*[session] * function.takes_session, *positional, **keywords)
 
-        action = Action(new_action_id(), "other", call_title(name, args))
+        action = Action(new_action_id(), "other", call_title(context, name, args))
         async with performing(context, action, context.policy.call(name)):
             return await self._run(function, context, work, _as_json)
 
     async def _run(
         self,
-        function: Function,
+        function: ExtensionFunction,
         context: ToolContext,
         work: Callable[[SessionHandle], Any],
         finish: Callable[[Any], Any] = lambda value: value,
@@ -107,7 +109,7 @@ class SessionExtensions:
                 await self._threads.outwait(job)
                 function.stuck -= 1
         if job.problem:
-            raise ToolError(job.problem)
+            raise ToolError(clip(context.redact(job.problem), PROBLEM_CHARS))
         return job.result
 
 

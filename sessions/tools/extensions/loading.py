@@ -23,7 +23,7 @@ MOST_PROJECT_FILES = 256
 RESERVED_NAMES = frozenset({"args", "console", "mcp", "tools"})
 
 
-class Function(Struct, eq=False):
+class ExtensionFunction(Struct, eq=False):
     path: str
     signature: Signature
     target: Callable[..., Any]
@@ -32,7 +32,7 @@ class Function(Struct, eq=False):
 
 
 class Contents(Struct, frozen=True):
-    functions: list[Function]
+    functions: list[ExtensionFunction]
     active: Callable[..., Any] | None
     problems: list[str]
 
@@ -84,12 +84,12 @@ class Extension:
                 problems.append(f"{self.path}:{inner.__code__.co_firstlineno}: {name} is left out: {error}")
         return Contents(functions, namespace.get("active"), problems)
 
-    def _function(self, name: str, target: Callable[..., Any]) -> Function:
+    def _function(self, name: str, target: Callable[..., Any]) -> ExtensionFunction:
         if name in RESERVED_NAMES:
             raise ValueError("the sandbox needs that name")
         takes_session = next(iter(inspect.signature(target).parameters), None) == "session"
         signature = Signature(name, target, target.__doc__ or "", skip=int(takes_session))
-        return Function(self.path, signature, target, takes_session)
+        return ExtensionFunction(self.path, signature, target, takes_session)
 
 
 class Library:

@@ -15,10 +15,7 @@ from typing import Any
 
 import trio
 
-from sessions.tools.clipping import clip
-
 MOST_RUNNING = 128
-PROBLEM_CHARS = 20_000
 
 
 class Job:
@@ -81,7 +78,7 @@ class Job:
         text = "".join(traceback.format_exception_only(error)).strip().removeprefix(f"{type(error).__module__}.")
         if text == "RuntimeError: no running event loop":
             text += " (an async extension runs under trio, not asyncio)"
-        text = clip(text, PROBLEM_CHARS).encode(errors="replace").decode()  # a file name may hold a lone surrogate
+        text = text.encode(errors="replace").decode()  # a file name may hold a lone surrogate
         return f"{self._last_line(traceback.walk_tb(error.__traceback__))}: {text}"
 
     def _last_line(self, frames: Iterable[tuple[FrameType, int]]) -> str:

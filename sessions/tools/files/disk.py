@@ -10,18 +10,19 @@ from contextlib import contextmanager, suppress
 
 from msgspec import Struct
 
-from sessions.tools.function import ToolError
+from sessions.tools.function import ToolContext, ToolError
 
 MOST_BYTES = 32 << 20
 
 
-class Target(Struct, frozen=True):
+class Location(Struct, frozen=True):
     named: str  # absolute, as the caller spelled it
     resolved: str
     shown: str  # for messages: the resolved path, relative if it is in the workspace
 
 
-def locate(workspace: str, home: str, path: str) -> Target:
+def locate(context: ToolContext, path: str) -> Location:
+    workspace, home = context.workspace, context.policy.paths.home
     if not path or "\0" in path or len(path) > 4096:
         raise ToolError(f"{path[:200]!r} is not a path")
     named = os.path.join(workspace, home + path[1:] if path.partition("/")[0] == "~" else path)
@@ -29,17 +30,19 @@ def locate(workspace: str, home: str, path: str) -> Target:
         try:
             resolved = os.path.realpath(named)
         except RecursionError:
-            raise ToolError(f"cannot resolve {path}: too many levels of symbolic links") from None
-    return Target(os.path.normpath(named), resolved, resolved.removeprefix(workspace + "/"))
+            raise OSError("too many levels of symbolic links") from None
+    return Location(os.path.normpath(named), resolved, resolved.removeprefix(workspace + "/"))
 
 
 @contextmanager
 def worded(what: str) -> Iterator[None]:
-    """Turn the system's errors into ones that the model can read."""
+    """Turn errors into ones that tell the model `what` failed."""
     try:
         yield
     except OSError as error:
         raise ToolError(f"{what}: {error.strerror or error}") from error
+    except ToolError as error:
+        raise ToolError(f"{what}: {error}") from None
 
 
 @contextmanager

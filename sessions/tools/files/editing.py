@@ -6,6 +6,7 @@ The model sees a file without its byte order mark and, if every line ends in CRL
 
 from bisect import bisect_left
 from codecs import BOM_UTF8
+from collections.abc import Callable
 from itertools import accumulate
 
 from protocol.events import Diff
@@ -15,6 +16,7 @@ from sessions.tools.function import ToolError
 CONTEXT_LINES = 3
 MOST_CONTEXT_BYTES = 600
 MOST_MATCHES = 1_000_000
+LONGEST_SECRET = 16 << 10
 
 
 def decode(content: bytes, raw: bool = False) -> str:
@@ -70,10 +72,10 @@ def replace(content: bytes, old_text: str, new_text: str, everywhere: bool) -> b
     return _replace_among_mixed_endings(content, plain, old, new)
 
 
-def excerpt(before: bytes | None, after: bytes, limit: int) -> Diff:
+def excerpt(before: bytes | None, after: bytes, limit: int, redact: Callable[[str], str]) -> Diff:
     """The stretch from the first change to the last, with a few lines around it, each side within `limit` bytes."""
     if before is None:
-        return Diff(after[:limit].decode(errors="replace"), truncated=len(after) > limit)
+        return Diff(_shown(after, 0, limit, redact), truncated=len(after) > limit)
     same_head, same_tail = _common_ends(before, after)
     start = same_head
     for _ in range(CONTEXT_LINES + 1):
@@ -81,13 +83,18 @@ def excerpt(before: bytes | None, after: bytes, limit: int) -> Diff:
     start = max(start + (before[start : start + 1] == b"\n" and start > 0), same_head - MOST_CONTEXT_BYTES)
     following = before[len(before) - same_tail :][:MOST_CONTEXT_BYTES].splitlines(keepends=True)
     dropped = same_tail - sum(map(len, following[: CONTEXT_LINES + 1]))
-    old, new = before[start : len(before) - dropped], after[start : len(after) - dropped]
-    return Diff(
-        new[:limit].decode(errors="replace"),
-        old[:limit].decode(errors="replace"),
-        line=before.count(b"\n", 0, start) + 1,
-        truncated=max(len(old), len(new)) > limit,
+    old, new = (_shown(side, start, min(start + limit, len(side) - dropped), redact) for side in (before, after))
+    truncated = max(len(before), len(after)) - dropped - start > limit
+    return Diff(new, old, line=before.count(b"\n", 0, start) + 1, truncated=truncated)
+
+
+def _shown(content: bytes, start: int, end: int, redact: Callable[[str], str]) -> str:
+    """`content[start:end]`, redacted with its surroundings, since either end may cut a secret in two."""
+    lead = max(0, start - LONGEST_SECRET)
+    whole, to_start, to_end = (
+        redact(content[lead:stop].decode(errors="replace")).encode() for stop in (end + LONGEST_SECRET, start, end)
     )
+    return whole[_common_length(whole, to_start) : _common_length(whole, to_end)].decode(errors="replace")
 
 
 def _replace_among_mixed_endings(content: bytes, plain: bytes, old: bytes, new: bytes) -> bytes:

@@ -33,8 +33,7 @@ async def ripgrep(arguments: list[str], root: str, environ: Mapping[str, str], t
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
         )
-    assert process.stdout
-    assert process.stderr
+    assert process.stdout and process.stderr
     errors = Capture(4096)
     async with process.stdout, process.stderr:
         try:
@@ -57,7 +56,7 @@ def _executable() -> str:
     """The one installed with turnd, or on a platform without that package the system's."""
     found = shutil.which("rg", path=sysconfig.get_path("scripts")) or shutil.which("rg")
     if not found:
-        raise ToolError("glob and grep need ripgrep: install it so that `rg` is on the daemon's PATH")
+        raise ToolError("install it so that `rg` is on the daemon's PATH")
     return found
 
 

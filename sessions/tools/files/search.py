@@ -13,7 +13,7 @@ from msgspec import Struct
 from protocol.events import Action
 from sessions.policy import globs
 from sessions.policy.policy import is_within
-from sessions.tools.files.functions import locate
+from sessions.tools.files.disk import locate
 from sessions.tools.files.ripgrep import ripgrep
 from sessions.tools.function import HostFunction, ToolContext, ToolError, authorize, new_action_id
 
@@ -23,16 +23,19 @@ LONGEST_LINE = 2_000
 MATCH = re.compile(r"([^\0]*)\0(\d+):([^\n]*)\n")
 BINARY_WARNING = re.compile(r"(?s)\A.*: WARNING: stopped searching binary file [^\n]*\n")
 
+GLOB_DOC = f"""\
+List the files that match a pattern such as `src/**/*.{{ts,tsx}}`, sorted. Skips what git ignores.
 
-class GlobOptions(Struct, rename="camel", forbid_unknown_fields=True):
-    path: str = "."
+`*` stays within one name, so `*.md` finds top-level files and `**/*.md` all of them. Dotfiles are listed; folders, \
+symlinks and .git are not. `path` is the folder to search, which may be an ignored one. More than {MOST_RESULTS:,} \
+results is an error."""
+GREP_DOC = f"""\
+Find the lines that match a regular expression (ripgrep's syntax). Skips what git ignores.
 
-
-class GrepOptions(Struct, rename="camel", forbid_unknown_fields=True):
-    glob: str | None = None
-    path: str = "."
-    ignore_case: bool = False
-    literal: bool = False
+`path` is a file or a folder, which may be an ignored one. `glob` picks files: `*.py` at any depth, `src/**/*.py`, or \
+`!*.min.js` to leave some out. `literal` takes the pattern as plain text. Binary files and symlinks are skipped, and \
+a line over {LONGEST_LINE:,} bytes is cut and marked. More than {MOST_RESULTS:,} matches or {MOST_CHARACTERS >> 20} \
+MiB is an error."""
 
 
 class Match(Struct, gc=False):
@@ -41,14 +44,13 @@ class Match(Struct, gc=False):
     text: str
 
 
-async def glob(context: ToolContext, pattern: str, options: GlobOptions | None = None) -> list[str]:
-    folder = (options or GlobOptions()).path
+async def glob(context: ToolContext, pattern: str, *, path: str = ".") -> list[str]:
     if pattern.partition("/")[0] in ("", "~", ".."):
-        folder, pattern = _split_off_folder(context, folder, pattern)
-    search = _Search(context, folder, pattern)
+        path, pattern = _split_off_folder(context, path, pattern)
+    search = _Search(context, path, pattern)
     await search.authorize(f"glob {pattern}")
     if not os.path.isdir(search.root):
-        raise ToolError(f"cannot search {folder}: it is not a folder")
+        raise ToolError(f"cannot search {path}: it is not a folder")
     found: list[str] = []
 
     def take(records: str) -> None:
@@ -60,14 +62,21 @@ async def glob(context: ToolContext, pattern: str, options: GlobOptions | None =
     return found
 
 
-async def grep(context: ToolContext, pattern: str, options: GrepOptions | None = None) -> list[Match]:
-    options = options or GrepOptions()
+async def grep(
+    context: ToolContext,
+    pattern: str,
+    *,
+    glob: str | None = None,
+    path: str = ".",
+    ignore_case: bool = False,
+    literal: bool = False,
+) -> list[Match]:
     if "\0" in pattern:
         raise ToolError("the pattern holds a NUL character")
-    negated = bool(options.glob and options.glob.startswith("!"))
-    names = (options.glob or "**")[negated:]
-    search = _Search(context, options.path, names if "/" in names else "**/" + names, negated)
-    await search.authorize(f"grep {pattern[:200]}")
+    negated = bool(glob and glob.startswith("!"))
+    names = (glob or "**")[negated:]
+    search = _Search(context, path, names if "/" in names else "**/" + names, negated)
+    await search.authorize(f"grep {context.redact(pattern)[:200]}")
     by_file: dict[str, list[Match]] = {}
     count = size = 0
     unfinished = ""
@@ -89,7 +98,7 @@ async def grep(context: ToolContext, pattern: str, options: GrepOptions | None =
         search.check_size(count, size)
 
     flags = ["--line-number", "--with-filename", "--crlf", f"--max-columns={LONGEST_LINE}", "--max-columns-preview"]
-    flags += ["--ignore-case"] * options.ignore_case + ["--fixed-strings"] * options.literal
+    flags += ["--ignore-case"] * ignore_case + ["--fixed-strings"] * literal
     await search.run([*flags, "--regexp", pattern], b"\n", take)
     return [match for path in sorted(by_file) for match in by_file[path]]
 
@@ -183,22 +192,4 @@ def _narrowing(patterns: list[str]) -> tuple[list[str], bool]:
     return [*flags, *(f"--type-add=wanted:{name}" for name in names), "--type=wanted"], at_any_depth
 
 
-FUNCTIONS = (
-    HostFunction(
-        "glob",
-        glob,
-        "List the files that match a pattern such as `src/**/*.{ts,tsx}`, sorted. Skips what git ignores.\n\n"
-        "`*` stays within one name, so `*.md` finds top-level files and `**/*.md` all of them. Dotfiles are listed; "
-        "folders, symlinks and .git are not. `path` is the folder to search, which may be an ignored one. More than "
-        f"{MOST_RESULTS:,} results is an error.",
-    ),
-    HostFunction(
-        "grep",
-        grep,
-        "Find the lines that match a regular expression (ripgrep's syntax). Skips what git ignores.\n\n"
-        "`path` is a file or a folder, which may be an ignored one. `glob` picks files: `*.py` at any depth, "
-        "`src/**/*.py`, or `!*.min.js` to leave some out. `literal` takes the pattern as plain text. Binary files and "
-        f"symlinks are skipped, and a line over {LONGEST_LINE:,} bytes is cut and marked. More than {MOST_RESULTS:,} "
-        f"matches or {MOST_CHARACTERS >> 20} MiB is an error.",
-    ),
-)
+FUNCTIONS = HostFunction("glob", glob, GLOB_DOC), HostFunction("grep", grep, GREP_DOC)

@@ -17,7 +17,7 @@ from protocol.framing import MAX_MESSAGE_BYTES
 from sessions.tools.function import ToolError
 from sessions.tools.mcp.launch import Launch
 from sessions.tools.mcp.stdio import stdio_transport
-from sessions.tools.mcp.tool import ConnectionLost, Tool, first_cause
+from sessions.tools.mcp.tool import McpTool, ServerLost, first_cause
 from sessions.tools.web.clients import new_client
 
 MOST_PAGES = 100
@@ -43,20 +43,20 @@ class Failures:
             yield
         except MCPError as error:
             lost = self._session_forgotten or isinstance(error, ConnectionClosedError | SessionNotFoundError)
-            raise (ConnectionLost if lost else ToolError)(f"{error}{self._status}") from None
+            raise (ServerLost if lost else ToolError)(f"{error}{self._status}") from None
         except (ValueError, RuntimeError) as error:  # pydantic's verdict on the answer, or the SDK's
             raise ToolError(f"the server's answer cannot be used: {error}") from None
 
 
 class Connection:
-    """Its methods raise ToolError, or ConnectionLost if the connection is of no more use."""
+    """Its methods raise ToolError, or ServerLost if the connection is of no more use."""
 
     def __init__(self, client: Client, failures: Failures) -> None:
         self._client = client
         self._failures = failures
 
-    async def list_tools(self) -> dict[str, Tool]:
-        tools: dict[str, Tool] = {}
+    async def list_tools(self) -> dict[str, McpTool]:
+        tools: dict[str, McpTool] = {}
         if self._client.server_capabilities.tools is None:
             return tools
         cursor = None
@@ -64,7 +64,7 @@ class Connection:
             with self._failures.translated():
                 page = await self._client.list_tools(cursor=cursor)
             for tool in page.tools:
-                tools[tool.name] = Tool(tool.name, tool.description or "", tool.input_schema, tool.output_schema)
+                tools[tool.name] = McpTool(tool.name, tool.description or "", tool.input_schema, tool.output_schema)
             if len(tools) > MOST_TOOLS:
                 break
             if not (cursor := page.next_cursor):

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, urlsplit
 from sessions.settings.schema import McpServer
 from sessions.tools.function import ToolContext
 from sessions.tools.shell.environ import command_environ
-from sessions.tools.shell.keepers import Keepers
+from sessions.tools.shell.keepers import tether
 
 CREDENTIAL_NAME = re.compile(r"key|token|secret|passw|credential|cookie|auth(?!or(?!iz))|(?:\b|_)pat\b", re.IGNORECASE)
 STDERR_BYTES = 2_000
@@ -17,10 +17,10 @@ STDERR_BYTES = 2_000
 class Launch:
     """One attempt to run a server. It copies what it needs, so that a server does not keep a turn in memory."""
 
-    def __init__(self, config: McpServer, context: ToolContext, keepers: Keepers) -> None:
+    def __init__(self, config: McpServer, context: ToolContext) -> None:
         self.config = config
         self.cwd = context.workspace
-        self.argv = keepers.tether([config.command, *config.args]) if config.command else []
+        self.argv = tether([config.command, *config.args]) if config.command else []
         keys = context.settings.key_variables()  # `pass_env` is for commands; a server gets a key only from its `env`
         inherited = {name: value for name, value in command_environ(context).items() if name not in keys}
         self.environ = inherited | {"PWD": self.cwd} | config.env

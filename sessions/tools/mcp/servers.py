@@ -5,8 +5,8 @@ for the name `mcp.SERVER.tools/list`, which `mcp.SERVER.*` covers.
 """
 
 from collections.abc import Mapping
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
+from weakref import WeakSet
 
 import trio
 
@@ -15,19 +15,14 @@ from sessions.secrets import Secrets
 from sessions.settings.schema import McpServer
 from sessions.tools.clipping import clip
 from sessions.tools.function import HostFunction, ToolContext, ToolError, new_action_id, performing
-from sessions.tools.manual import MATCH_CHARS, Topic, dotted
+from sessions.tools.manual import Topic, dotted
 from sessions.tools.mcp.launch import Launch, credentials
-from sessions.tools.mcp.server import Server
-from sessions.tools.mcp.tool import Tool
-from sessions.tools.shell.keepers import Keepers
+from sessions.tools.mcp.server import SHOWN_CHARS, LiveServer
+from sessions.tools.mcp.tool import McpTool
 from sessions.tools.signature import call_title, summary
 from sessions.tools.typescript import literal, member
 
-if TYPE_CHECKING:
-    from sessions.tools.mcp.connection import Connection
-
 LISTING = "tools/list"
-SHOWN_CHARS = 4_000
 REFRESH_SECONDS = 5
 USAGE = "mcp.SERVER.TOOL(args: object): Promise<any>"
 DOC = """\
@@ -38,15 +33,15 @@ of content blocks. A tool's error is thrown."""
 
 
 class SessionServers:
-    def __init__(self, nursery: trio.Nursery, keepers: Keepers, secrets: Secrets, running: set[Server]) -> None:
+    def __init__(self, nursery: trio.Nursery, secrets: Secrets, running: set[LiveServer]) -> None:
         """`running` is the daemon's record of the servers that have not finished stopping."""
         self._nursery = nursery
-        self._keepers = keepers
         self._secrets = secrets
         self._running = running
         self.configs: dict[str, McpServer] = {}
-        self._servers: dict[str, Server] = {}
-        self._tools: dict[str, dict[str, Tool]] = {}  # kept when a server stops, so that `help` need not start it
+        self._servers: dict[str, LiveServer] = {}
+        self.started: WeakSet[LiveServer] = WeakSet()  # also those that are still stopping
+        self._tools: dict[str, dict[str, McpTool]] = {}  # kept when a server stops, so that `help` need not start it
         self.function = HostFunction("mcp", self._call, DOC)
 
     def configure(self, configs: Mapping[str, McpServer]) -> None:
@@ -97,57 +92,32 @@ class SessionServers:
         if self._tools.get(name):
             if (server := self._servers.get(name)) and server.usable and decision.verdict != "deny":
                 with trio.move_on_after(REFRESH_SECONDS):  # failing that, the last list will do
-                    await server.request(server.refresh)
+                    await server.refresh()
             return
         if decision.verdict == "ask" and not may_ask:
             raise ToolError(f"starting it needs permission, which help({literal(f'mcp.{name}')}) asks for")
         action = Action(new_action_id(), "other", f"Start the MCP server {name} to list its tools")
         async with performing(context, action, decision):
-            server = self._server(context, name)
-            await server.request(server.refresh)
+            await self._server(context, name).refresh()
 
     async def _call(self, context: ToolContext, server: str, tool: str, args: dict[str, Any] | None = None) -> Any:
         if server not in self.configs:
             raise ToolError(f"there is no MCP server {server!r}; this session has: {', '.join(self.configs)}")
-        title = call_title(f"mcp{member(server)}{member(tool)}", [args] if args else [])
+        title = call_title(context, f"mcp{member(server)}{member(tool)}", [args] if args else [])
         decision = context.policy.call(f"mcp.{server}.{tool}")
         async with performing(context, Action(new_action_id(), "other", title), decision) as report:
-            live = self._server(context, server)
-            result = await live.request(partial(self._send, live, self._tools[server], server, tool, args or {}))
-            report.output = clip(self._secrets.redact(result), SHOWN_CHARS) if isinstance(result, str) else ""
+            result = await self._server(context, server).call(tool, args or {}, context.redact)
+            report.output = clip(context.redact(result), SHOWN_CHARS) if isinstance(result, str) else ""
             return result
 
-    async def _send(
-        self,
-        live: Server,
-        tools: dict[str, Tool],
-        server: str,
-        name: str,
-        args: dict[str, Any],
-        connection: "Connection",
-    ) -> Any:
-        if name not in tools:
-            await live.refresh(connection)  # a server may add tools as it runs
-        if not (tool := tools.get(name)):
-            import difflib
-
-            # Not taken as an alias: the policy has judged the name as it was written.
-            close = [f"mcp{member(server)}{member(other)}" for other in difflib.get_close_matches(name, tools)]
-            hint = f"did you mean {' or '.join(close)}?" if close else f"help({literal(f'mcp.{server}')}) lists them"
-            raise ToolError(f"the MCP server {server} has no tool {name!r}; {hint}")
-        try:
-            return await connection.call(name, args)
-        except ToolError as error:
-            message = clip(self._secrets.redact(str(error)), SHOWN_CHARS)
-            raise ToolError(f"{message}\nUsage: {clip(tool.topic(server).signature, MATCH_CHARS)}") from None
-
-    def _server(self, context: ToolContext, name: str) -> Server:
+    def _server(self, context: ToolContext, name: str) -> LiveServer:
         if name not in self.configs:
             raise ToolError(f"the MCP server {name} was removed while the call waited")
         server = self._servers.get(name)
         if server is None or not server.usable:
-            launch = Launch(self.configs[name], context, self._keepers)
-            server = self._servers[name] = Server(name, launch, self._tools.setdefault(name, {}))
+            launch = Launch(self.configs[name], context)
+            server = self._servers[name] = LiveServer(name, launch, self._tools.setdefault(name, {}))
+            self.started.add(server)
             self._nursery.start_soon(server.run, self._running)
         return server
 

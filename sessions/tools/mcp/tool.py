@@ -9,7 +9,7 @@ from sessions.tools.manual import Topic
 from sessions.tools.typescript import member, typescript
 
 
-class ConnectionLost(Exception):
+class ServerLost(Exception):
     """The server may or may not have acted on the request."""
 
 
@@ -20,7 +20,7 @@ def first_cause(error: BaseException) -> BaseException:
     return error
 
 
-class Tool(Struct, frozen=True):
+class McpTool(Struct, frozen=True):
     name: str
     description: str
     input_schema: dict[str, Any]

@@ -15,8 +15,7 @@ from protocol.events import Action
 from protocol.methods import JobStatus
 from sessions.settings.schema import DAY_MS
 from sessions.tools.clipping import clip
-from sessions.tools.files.disk import worded
-from sessions.tools.files.functions import locate
+from sessions.tools.files.disk import locate, worded
 from sessions.tools.function import HostFunction, ToolContext, ToolError, new_action_id, performing
 from sessions.tools.shell.command import OUTPUT_BYTES, Command
 from sessions.tools.shell.environ import command_environ
@@ -45,17 +44,8 @@ Get a background job's new output, and its `code` once it has ended. `waitMs` wa
 
 A session can run {MOST_JOBS} jobs. They end when the daemon stops."""
 
-
-class ShOptions(Struct, rename="camel", forbid_unknown_fields=True):
-    timeout_ms: Annotated[int, Meta(ge=1, le=DAY_MS)] | None = None
-    cwd: str = "."
-    background: bool = False
-    unjailed: bool = False
-
-
-class JobOptions(Struct, rename="camel", forbid_unknown_fields=True):
-    kill: bool = False
-    wait_ms: Annotated[int, Meta(ge=0, le=DAY_MS)] = 0
+Timeout = Annotated[int, Meta(ge=1, le=DAY_MS)]
+Wait = Annotated[int, Meta(ge=0, le=DAY_MS)]
 
 
 class ShResult(Struct, rename="camel", omit_defaults=True):
@@ -73,7 +63,7 @@ class Shell:
         self._nursery = nursery
         self._keepers = keepers
         self._jail = jail
-        self._commands: set[Command] = set()  # with a process left
+        self.commands: set[Command] = set()  # with a process left
         self._jobs: dict[int, Command] = {}
         self._last_job = 0
         self._places = trio.Semaphore(MOST_AT_ONCE)
@@ -85,36 +75,44 @@ class Shell:
 
     def kill(self) -> None:
         """Kill every command and job, and remove the jail's temp folder. Both finish shortly after this returns."""
-        for command in self._commands:
+        for command in self.commands:
             command.kill()
         self._jobs.clear()
         if self._temp:
             self._temp[1].set()
             self._temp = None
 
-    async def sh(self, context: ToolContext, command: str, options: ShOptions | None = None) -> ShResult:
-        options = options or ShOptions()
+    async def sh(
+        self,
+        context: ToolContext,
+        command: str,
+        *,
+        timeout_ms: Timeout | None = None,
+        cwd: str = ".",
+        background: bool = False,
+        unjailed: bool = False,
+    ) -> ShResult:
         if "\0" in command or not command.strip():
             raise ToolError("the command is empty or holds a NUL character")
         if len(command.encode()) > LONGEST_COMMAND:
             raise ToolError("the command is over 128 KiB; write it to a script and run that")
-        cwd = locate(context, options.cwd).resolved
+        cwd = locate(context, cwd).resolved
         no_jail = "it would run outside the jail"
-        if context.policy.mode == "auto" and not options.unjailed:
+        if context.policy.mode == "auto" and not unjailed:
             no_jail = await self._jail.obstacle(context.workspace)
         judge = partial(context.policy.command, command, cwd, no_jail)
         is_short = len(command) <= SHORT_COMMAND
         decision = judge() if is_short else await trio.to_thread.run_sync(judge, abandon_on_cancel=True)
         action = Action(new_action_id(), "execute", command, None if cwd == context.workspace else cwd)
-        timeout_ms = options.timeout_ms or (math.inf if options.background else TIMEOUT_MS)
+        seconds = (timeout_ms or (math.inf if background else TIMEOUT_MS)) / 1000
         running = Command(command)
         async with performing(context, action, decision) as report, self._places:
             if not os.path.isdir(cwd):
                 raise ToolError(f"cannot run in {cwd}: no such folder")
-            job = self._add_job(running) if options.background else None
+            job = self._add_job(running) if background else None
             try:
                 with worded("cannot start the command"):
-                    await self._nursery.start(self._run, running, context, cwd, decision.jailed, timeout_ms / 1000)
+                    await self._nursery.start(self._run, running, context, cwd, decision.jailed, seconds)
                 if not job:
                     await running.exited.wait()
                     if decision.jailed:
@@ -127,14 +125,14 @@ class Shell:
             report.failed = not job and result.code != 0
         return result
 
-    async def job(self, context: ToolContext, id: int, options: JobOptions | None = None) -> ShResult:
-        options = options or JobOptions()
+    async def job(self, context: ToolContext, id: int, *, kill: bool = False, wait_ms: Wait = 0) -> ShResult:
         job = self._jobs.get(id)
         if not job:
             raise ToolError(f"there is no job {id}; this session has: {', '.join(map(str, self._jobs)) or 'none'}")
-        if options.kill:
+        if kill:
+            await context.before_side_effect()
             await job.stop()
-        with trio.move_on_after(options.wait_ms / 1000):
+        with trio.move_on_after(wait_ms / 1000):
             await job.exited.wait()
         return _result(job, id)
 
@@ -159,8 +157,8 @@ class Shell:
     ) -> None:
         argv = [system_program("bash") or "/bin/sh", "-c", command.text]
         with ExitStack() as cleanup:
-            self._commands.add(command)
-            cleanup.callback(self._commands.remove, command)
+            self.commands.add(command)
+            cleanup.callback(self.commands.remove, command)
             cleanup.callback(command.gone.set)
             if jailed:
                 argv = cleanup.enter_context(self._jail.around(context, cwd, self._temp_folder())) + argv
@@ -179,7 +177,7 @@ class Shell:
     async def _remove_when_unwanted(self, folder: str, unwanted: trio.Event) -> None:
         try:
             await unwanted.wait()
-            for command in list(self._commands):
+            for command in list(self.commands):
                 await command.gone.wait()
         finally:
             with trio.CancelScope(shield=True):

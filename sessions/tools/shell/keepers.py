@@ -19,6 +19,16 @@ KEEPER = (sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "k
 IDLE_SECONDS = 60  # the server costs 5 MB to keep and 20 ms to start
 
 
+def tether(argv: list[str]) -> list[str]:
+    """Wrap a command line that this process will start by other means, such as an MCP server's.
+
+    The wrapper passes on its streams, environment and exit code (127, with a line on standard error, if the
+    program cannot start). It kills the program's descendants when the program exits, on SIGTERM, and when this
+    process dies.
+    """
+    return [*KEEPER, "tether", str(os.getpid()), *argv]
+
+
 class Child:
     """A running command. Its owner closes it, which kills whatever is left of it."""
 
@@ -59,15 +69,6 @@ class Keepers:
         self._lock = trio.Lock()
         self._requests: trio.socket.SocketType | None = None
         self._idle = trio.CancelScope()
-
-    def tether(self, argv: list[str]) -> list[str]:
-        """Wrap a command line that this process will start by other means, such as an MCP server's.
-
-        The wrapper passes on its streams, environment and exit code (127, with a line on standard error, if the
-        program cannot start). It kills the program's descendants when the program exits, on SIGTERM, and when this
-        process dies.
-        """
-        return [*KEEPER, "tether", str(os.getpid()), *argv]
 
     async def spawn(self, argv: Sequence[str], cwd: str, environ: Mapping[str, str]) -> Child:
         """Start `argv` in a session of its own, with no standard input. Raises OSError."""

@@ -8,16 +8,17 @@ import httpx2
 import trio
 
 from protocol.events import Action
+from sessions.outbound import root_cause
 from sessions.tools.function import ToolContext, ToolError, new_action_id, performing
 from sessions.tools.web.clients import HEADERS, new_client
-from sessions.tools.web.functions import MAX_BODY_BYTES, MAX_REDIRECTS, RequestInit, Response
+from sessions.tools.web.values import MAX_BODY_BYTES, MAX_REDIRECTS, Fetched, RequestInit
 
 # With a Host of the cell's choosing, a shared server would route the request to a site that the policy never saw.
 COMPUTED_HEADERS = {"host", "content-length", "transfer-encoding"}
 CROSS_ORIGIN_HEADERS = {*HEADERS, *COMPUTED_HEADERS, "accept-language", "range", "content-type"}
 
 
-async def fetch(context: ToolContext, first_url: str, init: RequestInit) -> Response:
+async def fetch(context: ToolContext, first_url: str, init: RequestInit) -> Fetched:
     try:
         given = {name.lower(): value.strip() for name, value in init.headers.items()}
         headers = HEADERS | {name: value for name, value in given.items() if name not in COMPUTED_HEADERS}
@@ -42,7 +43,7 @@ async def fetch(context: ToolContext, first_url: str, init: RequestInit) -> Resp
         following = response.next_request
         if following is None or init.redirect == "manual":
             text = body.decode("utf-8-sig", "replace")
-            return Response(response.status_code, response.reason_phrase, url, hop > 0, dict(response.headers), text)
+            return Fetched(response.status_code, response.reason_phrase, url, hop > 0, dict(response.headers), text)
         if init.redirect == "error":
             raise ToolError(f'fetch: {url} redirects to {following.url}, and `redirect` is "error"')
         if following.url.origin != request.url.origin:
@@ -74,16 +75,8 @@ async def _exchange(
         finally:
             await response.aclose()
     except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
-        raise ToolError(f"fetch: {request.url}: {_explain(error)}") from None
-
-
-def _explain(error: BaseException) -> str:
-    """httpx2 says "all attempts to connect failed", or nothing. Its pool leaves the cause only in `__context__`."""
-    while (
-        inner := error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error.__context__
-    ):
-        error = inner
-    return str(error) or type(error).__name__
+        cause = root_cause(error)
+        raise ToolError(f"fetch: {request.url}: {str(cause) or type(cause).__name__}") from None
 
 
 async def _read(response: httpx2.Response) -> bytearray:

@@ -31,7 +31,7 @@ class Workshop:
         return Toolbox(self.services, session_id, str(self.workspace))
 
     def context(self, mode="yolo", **options):
-        return FakeContext(self.workspace, mode, **options)
+        return FakeContext(self.workspace, mode, secrets=self.secrets, **options)
 
     def install(self, name, source):
         path = self.extensions / name

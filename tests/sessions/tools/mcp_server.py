@@ -33,8 +33,8 @@ def call(name):
         "env": lambda: json.dumps(dict(os.environ)),
         "flood": lambda: "x" * (33 << 20),
         "spawn": lambda: str(subprocess.Popen(["sleep", "600"], start_new_session=True).pid),
-        "fail": lambda: "no such ticket",
-    }.get(name, lambda: str(os.getpid()))()
+        "fail": lambda: os.environ.get("TEXT", "no such ticket"),
+    }.get(name, lambda: os.environ.get("TEXT", str(os.getpid())))()
     return {"content": [{"type": "text", "text": text}], "isError": name == "fail"}
 
 

@@ -37,7 +37,7 @@ def test_a_replacement_is_the_same_whatever_the_line_endings(text, old, new):
 @given(texts("a", "b", "\n"), texts("a", "b", "\n"), texts("a", "\n"), texts("b", "\n"))
 def test_an_excerpt_holds_the_whole_change(head, tail, old, new):
     before, after = head + old + tail, head + new + tail
-    diff = editing.excerpt(before.encode(), after.encode(), 10_000)
+    diff = editing.excerpt(before.encode(), after.encode(), 10_000, str)
     rest = editing.lines(before, diff.line, None)
     assert rest.startswith(diff.old_text)
     assert before[: len(before) - len(rest)] + diff.new_text + rest[len(diff.old_text) :] == after

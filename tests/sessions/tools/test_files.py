@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from sessions.tools.files import disk
-from sessions.tools.files.functions import EditOptions, ReadOptions, WriteOptions, edit, read, write
+from sessions.tools.files.functions import Files, read
 from sessions.tools.function import ToolError
 from tests.support.tools import FakeContext, with_rules
 
@@ -35,7 +35,7 @@ async def test_a_read_in_the_workspace_is_free_and_silent(work):
 )
 async def test_read_takes_a_range_of_lines(work, auto, offset, limit, text):
     (work / "a").write_text("a\nb\u2028\nc")
-    assert await read(auto, "a", ReadOptions(offset, limit)) == text
+    assert await read(auto, "a", offset=offset, limit=limit) == text
 
 
 @pytest.mark.parametrize(
@@ -61,20 +61,20 @@ async def test_a_device_is_neither_read_nor_replaced(work):
     with pytest.raises(ToolError, match="not a regular file"):
         await read(context, "/dev/zero")
     with pytest.raises(ToolError, match="not a regular file"):
-        await write(context, "pipe", "x")
+        await Files().write(context, "pipe", "x")
 
 
 async def test_a_large_file_is_read_and_edited_with_a_small_diff(work, auto):
     half = "line\n" * 200_000
     (work / "a").write_text(half + "old\n" + half)
-    await edit(auto, "a", "old", "new")
+    await Files().edit(auto, "a", "old", "new")
     assert await read(auto, "a") == half + "new\n" + half
     diff = auto.events[0].action.diff
     assert (diff.line, diff.new_text) == (199_998, "line\n" * 3 + "new\n" + "line\n" * 3)
 
 
 async def test_write_makes_folders_and_shows_as_an_action(work, auto):
-    await write(auto, "d/e/a", "text")
+    await Files().write(auto, "d/e/a", "text")
     started, ended = auto.events
     assert (work / "d/e/a").read_text() == "text"
     assert os.listdir(work / "d/e") == ["a"]
@@ -97,7 +97,7 @@ async def test_write_makes_folders_and_shows_as_an_action(work, auto):
 async def test_edit_with_lf_text_keeps_all_other_bytes_and_the_mode(work, auto, before, after):
     (work / "a").write_bytes(before)
     (work / "a").chmod(0o751)
-    await edit(auto, "a", "a\nb\nc", "a\nx\nb\nc")
+    await Files().edit(auto, "a", "a\nb\nc", "a\nx\nb\nc")
     assert (work / "a").read_bytes() == after
     assert (work / "a").stat().st_mode & 0o777 == 0o751
 
@@ -105,17 +105,17 @@ async def test_edit_with_lf_text_keeps_all_other_bytes_and_the_mode(work, auto, 
 async def test_a_windows_file_reads_as_a_clean_one_and_is_written_back_as_it_was(work, auto):
     (work / "a").write_bytes(BOM + b"a\r\nb\r\n")
     assert await read(auto, "a") == "a\nb\n"
-    assert await read(auto, "a", ReadOptions(raw=True)) == "\ufeffa\r\nb\r\n"
-    await write(auto, "a", "a\nb\nc\n")
+    assert await read(auto, "a", raw=True) == "\ufeffa\r\nb\r\n"
+    await Files().write(auto, "a", "a\nb\nc\n")
     assert (work / "a").read_bytes() == BOM + b"a\r\nb\r\nc\r\n"
-    await write(auto, "a", "a\n", WriteOptions(raw=True))
+    await Files().write(auto, "a", "a\n", raw=True)
     assert (work / "a").read_bytes() == b"a\n"
 
 
 async def test_writing_back_a_lossy_read_is_refused(work, auto):
     (work / "a").write_bytes(b"caf\xe9")
     with pytest.raises(ToolError, match="not UTF-8"):
-        await write(auto, "a", await read(auto, "a"))
+        await Files().write(auto, "a", await read(auto, "a"))
     assert (work / "a").read_bytes() == b"caf\xe9"
 
 
@@ -133,14 +133,14 @@ async def test_an_edit_that_cannot_apply_says_why_without_asking(work, path, old
     (work / "a").write_text("x x")
     context = FakeContext(work)
     with pytest.raises(ToolError, match=cause):
-        await edit(context, path, old, "y")
+        await Files().edit(context, path, old, "y")
     assert context.approvals == []
 
 
 async def test_an_approval_shows_the_whole_change(work):
     (work / "a").write_text("x\n" + "line\n" * 10_000 + "x\n")
     context = FakeContext(work, answers=["allow_once"])
-    await edit(context, "a", "x", "$&", EditOptions(all=True))
+    await Files().edit(context, "a", "x", "$&", all=True)
     [(action, decision)] = context.approvals
     assert action.diff.new_text == (work / "a").read_text() == "$&\n" + "line\n" * 10_000 + "$&\n"
     assert decision.rules == ("write(a)",)
@@ -150,7 +150,7 @@ async def test_an_approval_shows_the_whole_change(work):
 async def test_a_refused_write_leaves_no_trace(work, mode):
     context = FakeContext(work, mode)
     with pytest.raises(ToolError, match="denied"):
-        await write(context, "d/a", "x")
+        await Files().write(context, "d/a", "x")
     assert os.listdir(work) == context.changes == []
     assert context.events[-1].failed
 
@@ -163,7 +163,7 @@ async def test_a_file_saved_while_its_edit_waits_for_approval_is_not_overwritten
     (work / "a").write_text("old")
     context = FakeContext(work, answers=[save_and_approve])
     with pytest.raises(ToolError, match="changed meanwhile"):
-        await edit(context, "a", "old", "new")
+        await Files().edit(context, "a", "old", "new")
     assert (work / "a").read_text() == "old, and mine"
     assert (os.listdir(work), context.changes) == (["a"], [])
 
@@ -174,7 +174,7 @@ async def test_a_folder_that_becomes_a_symlink_during_approval_is_not_followed(w
         return "allow_once"
 
     with pytest.raises(ToolError, match="cannot write d/a"):
-        await write(FakeContext(work, answers=[link_and_approve]), "d/a", "x")
+        await Files().write(FakeContext(work, answers=[link_and_approve]), "d/a", "x")
     assert os.listdir(tmp_path) == ["work"]
 
 
@@ -182,21 +182,21 @@ async def test_a_folder_that_becomes_a_symlink_during_approval_is_not_followed(w
 async def test_concurrent_edits_of_one_file_all_land(work, mode):
     (work / "a").write_text("".join(f"<{n}>" for n in range(20)))
     context = FakeContext(work, mode, answers=["allow_once"] * 20)
+    files = Files()
     async with trio.open_nursery() as nursery:
         for n in range(20):
-            nursery.start_soon(edit, context, "a", f"<{n}>", f"[{n}]")
+            nursery.start_soon(files.edit, context, "a", f"<{n}>", f"[{n}]")
     assert (work / "a").read_text() == "".join(f"[{n}]" for n in range(20))
 
 
 async def test_an_open_approval_does_not_hold_up_another_session(work, auto):
     async def let_the_other_write():
-        await write(auto, "a", "theirs")
+        await Files().write(auto, "a", "theirs")
         return "allow_once"
 
     waiting = FakeContext(work, answers=[let_the_other_write])
-    waiting.session_id = "another"
     with pytest.raises(ToolError, match="changed meanwhile"):
-        await write(waiting, "a", "mine")
+        await Files().write(waiting, "a", "mine")
     assert (work / "a").read_text() == "theirs"
 
 
@@ -205,7 +205,7 @@ async def test_a_symlink_out_of_the_workspace_asks_naming_the_resolved_path(work
     os.symlink(tmp_path / "outside", work / "link")
     context = FakeContext(work, "auto", answers=["allow_once", "allow_once"])
     assert await read(context, "link") == "old"
-    await write(context, "link", "new")
+    await Files().write(context, "link", "new")
     assert [action.path for action, _ in context.approvals] == [str(tmp_path / "outside")] * 2
     assert all(str(tmp_path / "outside") in action.title for action, _ in context.approvals)
     assert (work / "link").is_symlink()
@@ -216,4 +216,4 @@ async def test_edit_tells_nothing_about_a_file_that_may_not_be_read(work, tmp_pa
     for path in (work / ".env", tmp_path / "outside"):
         path.write_text("secret")
         with pytest.raises(ToolError, match="denied"):
-            await edit(FakeContext(work, "auto", with_rules(deny=["read(.env)"])), str(path), "guess", "x")
+            await Files().edit(FakeContext(work, "auto", with_rules(deny=["read(.env)"])), str(path), "guess", "x")

@@ -6,7 +6,7 @@ import pytest
 
 from sessions.tools.function import ToolError
 from sessions.tools.shell import jail
-from sessions.tools.shell.functions import JobOptions, Shell, ShOptions
+from sessions.tools.shell.functions import Shell
 from sessions.tools.shell.jail import Jail
 from sessions.tools.shell.keepers import Keepers
 from tests.support.tools import FakeContext, eventually, with_rules
@@ -49,7 +49,7 @@ async def test_there_is_no_network_unless_the_user_lets_a_command_out(shell, wor
     with socket.create_server(("127.0.0.1", 0)) as listener:
         connect = f"echo > /dev/tcp/127.0.0.1/{listener.getsockname()[1]}"
         assert (await shell.sh(context, connect)).code == 1
-        assert (await shell.sh(context, connect, ShOptions(unjailed=True))).code == 0
+        assert (await shell.sh(context, connect, unjailed=True)).code == 0
     [(_, decision)] = context.approvals
     assert "outside the jail" in decision.reason
 
@@ -65,10 +65,10 @@ async def test_git_and_turnd_folders_are_read_only(shell, auto, work):
 async def test_missing_git_and_turnd_folders_cannot_be_made(shell, auto, work):
     attempt = "for d in .git .turnd; do rmdir $d; mkdir -p $d; echo x > $d/config && echo made; done"
     os.mkfifo(work / "go")
-    job = (await shell.sh(auto, f"cat go; {attempt}", ShOptions(background=True))).job
+    job = (await shell.sh(auto, f"cat go; {attempt}", background=True)).job
     assert (await shell.sh(auto, attempt)).stdout == ""
     await shell.sh(auto, ": > go")
-    assert (await shell.job(auto, job, JobOptions(wait_ms=60_000))).stdout == ""
+    assert (await shell.job(auto, job, wait_ms=60_000)).stdout == ""
     await eventually(lambda: os.listdir(work) == ["go"])
 
 

@@ -6,7 +6,7 @@ import psutil
 import pytest
 import trio
 
-from sessions.tools.shell.keepers import IDLE_SECONDS, Keepers
+from sessions.tools.shell.keepers import IDLE_SECONDS, Keepers, tether
 from tests.support.tools import eventually, is_running, pid_in
 
 ENVIRON = {"PATH": os.environ["PATH"]}
@@ -14,8 +14,8 @@ ENVIRON = {"PATH": os.environ["PATH"]}
 DAEMON = """
 import sys, trio
 from sessions.tools.shell.jail import Jail
-from sessions.tools.shell.functions import Shell, ShOptions
-from sessions.tools.shell.keepers import Keepers
+from sessions.tools.shell.functions import Shell
+from sessions.tools.shell.keepers import Keepers, tether
 from tests.support.tools import FakeContext
 
 def script(name):
@@ -25,9 +25,9 @@ async def main(work):
     async with trio.open_nursery() as nursery:
         keepers = Keepers(nursery)
         shell = Shell(nursery, keepers, Jail())
-        await shell.sh(FakeContext(work, "yolo"), script("plain"), ShOptions(background=True))
-        await shell.sh(FakeContext(work, "auto"), script("jailed"), ShOptions(background=True))
-        await trio.lowlevel.open_process(keepers.tether(["sh", "-c", script("tethered")]), cwd=work)
+        await shell.sh(FakeContext(work, "yolo"), script("plain"), background=True)
+        await shell.sh(FakeContext(work, "auto"), script("jailed"), background=True)
+        await trio.lowlevel.open_process(tether(["sh", "-c", script("tethered")]), cwd=work)
 
 trio.run(main, sys.argv[1])
 """
@@ -81,15 +81,15 @@ async def test_the_server_starts_on_first_use_stops_when_idle_and_starts_again(n
     ],
     ids=["streams", "environment", "missing"],
 )
-async def test_a_tethered_program_behaves_as_it_would_alone(nursery, argv, code, stdout, stderr):
-    tethered = Keepers(nursery).tether(argv)
+async def test_a_tethered_program_behaves_as_it_would_alone(argv, code, stdout, stderr):
+    tethered = tether(argv)
     result = subprocess.run(tethered, input=b"input", env=ENVIRON, capture_output=True, check=False)
     assert (result.returncode, result.stdout) == (code, stdout)
     assert stderr in result.stderr
 
 
-async def test_terminating_a_tethered_program_ends_its_descendants(nursery, tmp_path):
-    argv = Keepers(nursery).tether(["sh", "-c", "setsid sleep 600 & echo $! > escaped; wait"])
+async def test_terminating_a_tethered_program_ends_its_descendants(tmp_path):
+    argv = tether(["sh", "-c", "setsid sleep 600 & echo $! > escaped; wait"])
     process = await trio.lowlevel.open_process(argv, cwd=tmp_path)
     escaped = await pid_in(tmp_path / "escaped")
     process.terminate()

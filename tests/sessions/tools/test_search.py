@@ -3,7 +3,7 @@ import os
 import pytest
 
 from sessions.tools.files import search
-from sessions.tools.files.search import GlobOptions, GrepOptions, Match, glob, grep
+from sessions.tools.files.search import Match, glob, grep
 from sessions.tools.function import ToolError
 from tests.support.tools import FakeContext, with_rules
 
@@ -23,7 +23,7 @@ def work(tmp_path):
 
 
 async def files_with(context, pattern="needle", **options):
-    return [match.path for match in await grep(context, pattern, GrepOptions(**options))]
+    return [match.path for match in await grep(context, pattern, **options)]
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ async def test_gitignore_holds_outside_a_repository_and_stops_at_the_root_of_one
 
 
 async def test_an_ignored_folder_is_searched_when_it_is_named(work):
-    assert await glob(FakeContext(work), "*.py", GlobOptions(path="build")) == ["build/x.py"]
+    assert await glob(FakeContext(work), "*.py", path="build") == ["build/x.py"]
     assert await files_with(FakeContext(work), path="build") == ["build/x.py"]
 
 

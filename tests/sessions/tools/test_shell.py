@@ -7,10 +7,9 @@ import trio.testing
 
 from sessions.settings.schema import Permissions, ProviderSettings, Settings
 from sessions.tools.function import ToolError
-from sessions.tools.shell.functions import MOST_JOBS, JobOptions, ShOptions, ShResult
+from sessions.tools.shell.functions import MOST_JOBS, ShResult
 from tests.support.tools import FakeContext, eventually, is_running, pid_in
 
-BACKGROUND = ShOptions(background=True)
 ENDLESS = "trap '' TERM; setsid sleep 600 & echo $! > escaped; echo $$ > shell; while :; do sleep 1; done"
 
 
@@ -22,7 +21,7 @@ def yolo(tmp_path):
 async def test_a_command_gives_its_code_and_output_and_shows_as_an_action(shell, yolo, tmp_path):
     (tmp_path / "sub").mkdir()
     command = r"pwd; printf 'é\xff' >&2; exit 3"
-    assert await shell.sh(yolo, command, ShOptions(cwd="sub")) == ShResult(3, f"{tmp_path}/sub\n", "é\ufffd")
+    assert await shell.sh(yolo, command, cwd="sub") == ShResult(3, f"{tmp_path}/sub\n", "é\ufffd")
     started, ended = yolo.events
     assert (started.action.kind, started.action.title) == ("execute", command)
     assert (ended.output, ended.failed) == (f"{tmp_path}/sub\né\ufffd\n[exit code 3]", True)
@@ -56,7 +55,7 @@ async def test_short_and_long_commands_are_judged_alike(shell, tmp_path, padding
 )
 async def test_a_command_that_cannot_start_names_the_cause(shell, yolo, command, cwd, cause):
     with pytest.raises(ToolError, match=cause):
-        await shell.sh(yolo, command, ShOptions(cwd=cwd))
+        await shell.sh(yolo, command, cwd=cwd)
 
 
 async def test_provider_keys_are_withheld_unless_passed(shell, tmp_path):
@@ -140,21 +139,21 @@ async def test_commands_run_concurrently_and_leave_no_descriptors(shell, yolo, t
 async def test_a_job_runs_on_and_each_read_gives_its_new_output(shell, yolo, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     command = "echo one; cat pipe; exit 5"
-    job = (await shell.sh(yolo, command, BACKGROUND)).job
+    job = (await shell.sh(yolo, command, background=True)).job
     assert [(status.id, status.command) for status in shell.jobs()] == [(job, command)]
-    while not (early := await shell.job(yolo, job, JobOptions(wait_ms=10))).stdout:
+    while not (early := await shell.job(yolo, job, wait_ms=10)).stdout:
         pass
     assert early == ShResult(None, "one\n", "", job=job)
     await shell.sh(yolo, "echo two > pipe")
-    assert await shell.job(yolo, job, JobOptions(wait_ms=60_000)) == ShResult(5, "two\n", "", job=job)
+    assert await shell.job(yolo, job, wait_ms=60_000) == ShResult(5, "two\n", "", job=job)
     await eventually(lambda: not shell.jobs())
 
 
 async def test_jobs_are_limited_and_can_be_killed(shell, yolo):
-    jobs = [(await shell.sh(yolo, "sleep 600", BACKGROUND)).job for _ in range(MOST_JOBS)]
+    jobs = [(await shell.sh(yolo, "sleep 600", background=True)).job for _ in range(MOST_JOBS)]
     with pytest.raises(ToolError, match="running already"):
-        await shell.sh(yolo, "sleep 600", BACKGROUND)
-    assert (await shell.job(yolo, jobs[0], JobOptions(kill=True, wait_ms=60_000))).code == 143
+        await shell.sh(yolo, "sleep 600", background=True)
+    assert (await shell.job(yolo, jobs[0], kill=True, wait_ms=60_000)).code == 143
     await eventually(lambda: [status.id for status in shell.jobs()] == jobs[1:])
     shell.kill()
     with pytest.raises(ToolError, match="no job"):

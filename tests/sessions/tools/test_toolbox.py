@@ -176,3 +176,12 @@ async def test_looking_at_mcp_calls_nothing(run, workshop):
     await run("const s = await mcp.s; console.log(mcp, s, JSON.stringify(s), `${s}`)")
     assert journal(workshop) == []
     assert (await run("await s.pid()")).isdigit()
+
+
+async def test_nothing_runs_once_the_toolbox_has_closed(workshop):
+    await workshop.prepare(servers={"s": scripted()})
+    await workshop.call("sh", "echo $$ > job; exec sleep 600", {"background": True})
+    pids = [int(await workshop.call("mcp", "s", "pid")), await pid_in(workshop.workspace / "job")]
+    workshop.toolbox.close()
+    await workshop.toolbox.wait_closed()
+    assert not any(map(is_running, pids))

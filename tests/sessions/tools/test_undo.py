@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from sessions.tools.files.functions import edit, write
+from sessions.tools.files.functions import Files
 from sessions.tools.files.undo import revert
 from sessions.tools.function import ToolError
 from tests.support.tools import FakeContext
@@ -13,8 +13,8 @@ async def changes(tmp_path):
     (tmp_path / "edited").write_bytes(b"old\r\n\xff")
     (tmp_path / "edited").chmod(0o755)
     context = FakeContext(tmp_path, "yolo")
-    await edit(context, "edited", "old", "new")
-    await write(context, "created", "text")
+    await Files().edit(context, "edited", "old", "new")
+    await Files().write(context, "created", "text")
     return context.changes
 
 

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from sessions.tools.function import ToolError
-from sessions.tools.web.functions import MAX_BODY_BYTES
+from sessions.tools.web.values import MAX_BODY_BYTES
 from tests.support.tools import eventually, with_rules
 
 
