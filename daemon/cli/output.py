@@ -40,6 +40,10 @@ def write_json(value: object, indent: int | None = None) -> None:
     sys.stdout.write(json.dumps(value, indent=indent) + "\n")
 
 
+def write_result(as_json: bool, value: object, text: str) -> None:
+    write(json.dumps(value, indent=2) + "\n" if as_json else text)
+
+
 def write_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     cells = [header, *([one_line(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

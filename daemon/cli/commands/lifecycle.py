@@ -5,7 +5,7 @@ from argparse import Namespace
 from daemon.cli.connection.launcher import Launcher
 from daemon.cli.connection.service import SERVICE_UNIT, SOCKET_UNIT, systemctl, units_installed
 from daemon.cli.connection.shutdown import shut_down, wait_for_exit
-from daemon.cli.output import say, write, write_json
+from daemon.cli.output import say, write_result
 from daemon.cli.parser import Option, as_json, command, group
 
 
@@ -40,17 +40,14 @@ def stop(args: Namespace, launcher: Launcher) -> None:
 @as_json
 def reap(args: Namespace, launcher: Launcher) -> None:
     reaped = launcher.call("_turnd/reap")
-    if args.json:
-        write_json(reaped, indent=2)
-    else:
-        write(f"Evicted {reaped['evicted']} session(s).\n")
+    write_result(args.json, reaped, f"Evicted {reaped['evicted']} session(s).\n")
 
 
 @command("install and start the systemd user units", "turnd service install")
 def install_service(args: Namespace, launcher: Launcher) -> None:
     from daemon.cli.connection.installer import install
 
-    install(launcher.paths, launcher.environ)
+    install(launcher)
 
 
 service = group("run the daemon under systemd", install_service.example, {"install": install_service})

@@ -6,7 +6,7 @@ from argparse import Namespace
 from daemon.cli.connection.follower import Follower, workspace
 from daemon.cli.connection.launcher import Launcher
 from daemon.cli.display.transcript import markdown
-from daemon.cli.output import format_bytes, format_duration, one_line, say, write, write_json, write_table
+from daemon.cli.output import format_bytes, format_duration, one_line, say, write, write_json, write_result, write_table
 from daemon.cli.parser import SESSION_HELP, Option, as_json, command, duration_ms, group, label, session_or_latest
 from protocol.client import Json
 
@@ -74,10 +74,7 @@ def fork(args: Namespace, launcher: Launcher) -> None:
     with Follower(launcher) as follower:
         follower.find(args.session)
         copy = follower.call("_turnd/fork", {"sessionId": follower.session_id, "name": args.name})
-    if args.json:
-        write_json(copy, indent=2)
-    else:
-        write(copy["sessionId"] + "\n")
+    write_result(args.json, copy, copy["sessionId"] + "\n")
 
 
 @command("delete sessions and all that belongs to them", "turnd sessions rm fix-login")
@@ -100,10 +97,8 @@ def remove(args: Namespace, launcher: Launcher) -> None:
 @as_json
 def prune(args: Namespace, launcher: Launcher) -> None:
     pruned = launcher.call("_turnd/prune", {"olderThanMs": args.older_than})
-    if args.json:
-        write_json(pruned, indent=2)
-    else:
-        write(f"Removed {pruned['removed']} session(s); the store takes {format_bytes(pruned['storeBytes'])}.\n")
+    size = format_bytes(pruned["storeBytes"])
+    write_result(args.json, pruned, f"Removed {pruned['removed']} session(s); the store takes {size}.\n")
 
 
 SESSIONS = {"list": list_sessions, "show": show, "export": export, "fork": fork, "rm": remove, "prune": prune}

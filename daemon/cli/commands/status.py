@@ -57,11 +57,11 @@ def _label(environment: Json) -> str:
 
 
 @command("watch live sessions in a table", "turnd top")
-def top(args: Namespace, launcher: Launcher) -> int:
+def top(args: Namespace, launcher: Launcher) -> None:
     from daemon.cli.terminal.top import top
 
     launcher.connect().close()
-    return top(launcher.paths)
+    top(launcher)
 
 
 @command("print metrics in Prometheus text format", "turnd metrics > turnd.prom")
@@ -74,4 +74,4 @@ def metrics(args: Namespace, launcher: Launcher) -> None:
 def doctor(args: Namespace, launcher: Launcher) -> int:
     from daemon.cli.doctor.report import doctor
 
-    return doctor(launcher.paths, launcher.environ, args.json)
+    return doctor(launcher, args.json)

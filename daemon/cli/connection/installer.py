@@ -12,18 +12,10 @@ from contextlib import suppress
 
 import daemon
 from daemon.cli.connection.launcher import Launcher
-from daemon.cli.connection.service import (
-    SERVICE_UNIT,
-    SOCKET_UNIT,
-    ServiceError,
-    systemctl,
-    unit_folder,
-    unit_is,
-    units_installed,
-)
+from daemon.cli.connection.service import SERVICE_UNIT, SOCKET_UNIT, systemctl, unit_folder, unit_is, units_installed
 from daemon.cli.connection.shutdown import shut_down, wait_for_exit
+from daemon.cli.errors import CommandError
 from daemon.cli.output import say
-from protocol.paths import Paths
 from sessions.settings.files import replace_file
 
 PACKAGED_UNITS = os.path.join(daemon.__path__[0], "units")
@@ -31,14 +23,15 @@ PACKAGED_COMMAND = "/usr/bin/env turnd"
 PLACES = ("XDG_CONFIG_HOME", "XDG_STATE_HOME")  # a shell profile may set these, and systemd reads no profile
 
 
-def install(paths: Paths, environ: Mapping[str, str]) -> None:
+def install(launcher: Launcher) -> None:
+    paths, environ = launcher.paths, launcher.environ
     if environ.get("TURND_HOME"):
-        raise ServiceError("the units serve turnd's usual folders: unset TURND_HOME to install them")
+        raise CommandError("the units serve turnd's usual folders: unset TURND_HOME to install them")
     if paths.runtime_dir == paths.state_dir:
-        raise ServiceError("XDG_RUNTIME_DIR is not set: run this in a login session that has a systemd user manager")
+        raise CommandError("XDG_RUNTIME_DIR is not set: run this in a login session that has a systemd user manager")
     folder = unit_folder(environ)
     _enable(folder, render_units(environ), is_first=not units_installed(environ))
-    was_running = _end_running_daemon(environ)
+    was_running = _end_running_daemon(launcher)
     for unit in (SOCKET_UNIT, SERVICE_UNIT):
         if unit_is("failed", unit):  # or its start limit could refuse this start
             systemctl("reset-failed", unit)
@@ -66,14 +59,14 @@ def _executable() -> str:
     if os.path.basename(path) != "turnd":  # run as `python -m daemon.cli`
         path = os.path.join(sysconfig.get_path("scripts"), "turnd")
     if not os.access(path, os.X_OK):
-        raise ServiceError(f"there is no executable at {path}: install turnd first")
+        raise CommandError(f"there is no executable at {path}: install turnd first")
     return path
 
 
 def _quoted(word: str) -> str:
     # systemd refuses these in an executable's path however they are escaped.
     if not word.isprintable() or any(character in word for character in "\"'\\"):
-        raise ServiceError(f"a unit cannot name {word!r}: use a path without quotes, backslashes or controls")
+        raise CommandError(f"a unit cannot name {word!r}: use a path without quotes, backslashes or controls")
     return '"' + word.replace("%", "%%") + '"'
 
 
@@ -91,9 +84,9 @@ def _enable(folder: str, units: dict[str, bytes], *, is_first: bool) -> None:
         raise
 
 
-def _end_running_daemon(environ: Mapping[str, str]) -> bool:
+def _end_running_daemon(launcher: Launcher) -> bool:
     """Have the daemon park its turns as for a restart, and wait until it has exited. False if none was running."""
-    client = Launcher(environ).find_running()
+    client = launcher.find_running()
     if client is None:
         return False
     pid = shut_down(client, restart=True)

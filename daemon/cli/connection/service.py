@@ -10,10 +10,6 @@ SOCKET_UNIT = "turnd.socket"
 SERVICE_UNIT = "turnd.service"
 
 
-class ServiceError(CommandError):
-    """The units could not be installed or driven."""
-
-
 def unit_folder(environ: Mapping[str, str]) -> str:
     return os.path.join(os.path.dirname(Paths(environ).config_dir), "systemd", "user")
 
@@ -24,23 +20,23 @@ def units_installed(environ: Mapping[str, str]) -> bool:
 
 
 def systemctl(*args: str) -> None:
-    """Run `systemctl --user ARGS`, or raise ServiceError with what it said."""
+    """Run `systemctl --user ARGS`, or raise CommandError with what it said."""
     import subprocess
 
     command = ["systemctl", "--user", *args]
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     except OSError as error:
-        raise ServiceError(f"cannot run systemctl: {error.strerror}") from None
+        raise CommandError(f"cannot run systemctl: {error.strerror}") from None
     if done.returncode:
-        raise ServiceError(f"`{' '.join(command)}` failed: {done.stderr.strip() or f'exit code {done.returncode}'}")
+        raise CommandError(f"`{' '.join(command)}` failed: {done.stderr.strip() or f'exit code {done.returncode}'}")
 
 
 def unit_is(state: str, unit: str) -> bool:
     """`state` is "active" or "failed"."""
     try:
         systemctl(f"is-{state}", "--quiet", unit)
-    except ServiceError:
+    except CommandError:
         return False
     return True
 

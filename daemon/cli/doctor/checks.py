@@ -94,9 +94,9 @@ def units(environ: Mapping[str, str]) -> Finding:
     return Finding("systemd", "ok", f"the units in {folder} are enabled")
 
 
-def daemon(paths: Paths, environ: Mapping[str, str]) -> tuple[Finding, str | None]:
+def daemon(launcher: Launcher) -> tuple[Finding, str | None]:
     """The finding and the running daemon's store, which `--db` may have moved."""
-    launcher = Launcher(environ)
+    paths = launcher.paths
     try:
         client = launcher.find_running()
         if client is None:

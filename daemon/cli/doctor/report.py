@@ -5,26 +5,25 @@ It changes nothing and does not start the daemon. One check's failure does not k
 
 import json
 import os
-from collections.abc import Mapping
 
 import msgspec
 import trio
 
+from daemon.cli.connection.launcher import Launcher
 from daemon.cli.doctor import checks
 from daemon.cli.doctor.checks import Finding
 from daemon.cli.doctor.trials import run_trials
 from daemon.cli.errors import DONE, FAILED
 from daemon.cli.output import sanitize, write, write_json
-from protocol.paths import Paths
 from sessions.settings.loader import Origin
 
 INDENT = " " * 18
 
 
-def doctor(paths: Paths, environ: Mapping[str, str], as_json: bool) -> int:
-    workspace = os.getcwd()
+def doctor(launcher: Launcher, as_json: bool) -> int:
+    paths, environ, workspace = launcher.paths, launcher.environ, os.getcwd()
     config, settings, origins = checks.config(paths, workspace)
-    daemon, running_store = checks.daemon(paths, environ)
+    daemon, running_store = checks.daemon(launcher)
     findings = [
         checks.versions(),
         *config,

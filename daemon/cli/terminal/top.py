@@ -15,12 +15,11 @@ from rich.text import Text
 
 from daemon.cli.connection.launcher import Launcher
 from daemon.cli.display.renderer import subject_of
-from daemon.cli.errors import DONE, EXPECTED, CommandError, DaemonStopped
+from daemon.cli.errors import EXPECTED, CommandError, DaemonStopped
 from daemon.cli.output import format_bytes, format_duration
 from daemon.cli.terminal import widgets
 from daemon.cli.terminal.painter import Painter
 from protocol.client import Client, Json, readable
-from protocol.paths import Paths
 
 REFRESH_SECONDS = 1.0
 ANSWER_SECONDS = 2.0
@@ -29,12 +28,12 @@ WIDE = 70  # columns from which the workspace is shown
 _STATES = {"waiting": "bold yellow", "condemned": "red", "running": "green", "idle": "dim"}  # most urgent first
 
 
-def top(paths: Paths) -> int:
+def top(launcher: Launcher) -> None:
     console = Painter().console
-    with closing(_Sampler(paths)) as sampler:
+    with closing(_Sampler(launcher)) as sampler:
         if not (os.isatty(0) and sys.stdout.isatty()) or console.is_dumb_terminal:
             console.print(_view(sampler.sample(), console.width))
-            return DONE
+            return
         with (
             _single_keys(),
             Live(console=console, screen=True, auto_refresh=False) as live,
@@ -49,19 +48,18 @@ def top(paths: Paths) -> int:
                 live.update(view, refresh=True)
                 if readable([0], time.monotonic() + REFRESH_SECONDS) and os.read(0, 1) in (b"q", b"\x04", b""):
                     break
-    return DONE
 
 
 class _Sampler:
-    def __init__(self, paths: Paths) -> None:
-        self._paths = paths
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher = launcher
         self._client: Client | None = None
 
     def sample(self) -> Json:
         """The daemon's status, where each waiting session also has its `requests`."""
-        if self._client is None and os.path.exists(self._paths.stop_marker):
+        if self._client is None and os.path.exists(self._launcher.paths.stop_marker):
             raise DaemonStopped  # under systemd, connecting would start it
-        self._client = client = self._client or Launcher(os.environ).find()
+        self._client = client = self._client or self._launcher.find()
         if client is None:
             raise CommandError("the daemon is not running")
         status = client.call("_turnd/status", timeout=ANSWER_SECONDS)
