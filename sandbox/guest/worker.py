@@ -100,7 +100,7 @@ class Worker:
         self._stoppable = False
         self._lift_memory_limit()
         js.recover()
-        out_of_memory = outcome.startswith('{"kind":"memory"')
+        out_of_memory = outcome != "null" and json.loads(outcome)["kind"] == "memory"
         self._finish(outcome != "null", out_of_memory, outcome == _STOPPED)
         if out_of_memory:
             js.context.gc()
@@ -236,4 +236,4 @@ def _failure(kind: str, error: Exception, cell: Cell | None = None) -> str:
         lines = cell.code.rstrip().split(b"\n")
         number = min(int(place[1]), len(lines))
         message += f"\n    at line {number}: {lines[number - 1].decode().strip()[:200]}\n{cell.hint()}"
-    return json.dumps({"kind": kind, "message": message.rstrip()}, separators=(",", ":"))
+    return json.dumps({"kind": kind, "message": message.rstrip()})

@@ -28,11 +28,6 @@ def member(name: str) -> str:
     return f".{name}" if name.isidentifier() else f"[{literal(name)}]"
 
 
-def _comment(text: str) -> str:
-    """`text` on one line, unable to close the comment that holds it."""
-    return " ".join(text.split()).replace("*/", "*\\/")
-
-
 class _Renderer:
     def __init__(self, root: Any, comments: bool) -> None:
         self._root = root
@@ -97,7 +92,7 @@ class _Renderer:
             kinds = self.alternatives(schema, depth + 1)
             text = f"{key}: {' | '.join(kinds)}" if name in needed else f"{key}?: {_without_null(kinds)}"
             if self._comments and isinstance(schema, dict) and isinstance(about := schema.get("description"), str):
-                text += f" /* {_comment(about)} */"
+                text += " /* " + " ".join(about.split()).replace("*/", "*\\/") + " */"  # it cannot close the comment
             fields.append(text)
         return "{" + ", ".join(fields) + "}"
 

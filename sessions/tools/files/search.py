@@ -139,9 +139,8 @@ class _Search:
     async def authorize(self, title: str) -> None:
         target, policy = self._target, self._context.policy
         decision = (policy.read if self._is_file else policy.search)(target.resolved, target.named)
-        await authorize(
-            self._context, Action(new_action_id(), "search", f"{title} in {self.root}", self.root), decision
-        )
+        action = Action(new_action_id(), "search", f"{title} in {self.root}", self.root)
+        await authorize(self._context, action, decision)
         if os.path.realpath(self.root) != self.root:
             raise ToolError(f"cannot search {target.shown}: it became a symlink meanwhile")
         if not self._is_file and not os.path.isdir(self.root):
