@@ -7,7 +7,7 @@ import msgspec
 
 from daemon import methods as own
 from daemon.acp import methods as acp
-from daemon.client import Client
+from daemon.connection import Connection
 from protocol import errors
 from protocol.errors import RpcError
 from protocol.peer import Handler, Methods, method_table
@@ -17,11 +17,11 @@ from sessions.settings.loader import SettingsError
 from sessions.store import StoreError
 
 
-def _typed(method: Callable[[Client, Any], Awaitable[object]]) -> Handler:
+def _typed(method: Callable[[Connection, Any], Awaitable[object]]) -> Handler:
     params_type = method.__annotations__["params"]
 
-    async def handler(client: Client, params: object) -> object:
-        redact = client.engine.services.secrets.redact
+    async def handler(client: Connection, params: object) -> object:
+        redact = client.engine.redact
         try:
             return await method(client, msgspec.convert(params, params_type))
         except msgspec.ValidationError as error:
@@ -35,7 +35,7 @@ def _typed(method: Callable[[Client, Any], Awaitable[object]]) -> Handler:
 
 
 def all_methods() -> Methods:
-    methods: dict[str, Callable[[Client, Any], Awaitable[object]]] = {
+    methods: dict[str, Callable[[Connection, Any], Awaitable[object]]] = {
         "initialize": acp.initialize,
         "session/new": acp.new_session,
         "session/load": acp.load_session,

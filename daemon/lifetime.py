@@ -10,6 +10,7 @@ from contextlib import closing
 import structlog
 import trio
 
+from daemon.control import Control
 from daemon.logs import configure_logs
 from daemon.notify import Notifier, without_systemd_variables
 from daemon.server import Server
@@ -54,7 +55,7 @@ def run(
         async with trio.open_nursery() as last_resort:
             async with trio.open_nursery() as nursery:
                 services = Services(nursery, store, config, paths, without_systemd_variables(environ), secrets)
-                await Server(Engine(services), Notifier(environ)).run(listener)
+                await Server(Control(Engine(services), paths, Notifier(environ))).run(listener)
                 last_resort.start_soon(exit_anyway)
                 nursery.cancel_scope.cancel()
             last_resort.cancel_scope.cancel()

@@ -7,11 +7,10 @@ import msgspec
 import trio
 
 from daemon import metrics
-from daemon.client import Client
+from daemon.connection import Connection
 from daemon.event_view import EventView, event_params
 from protocol import methods as wire
 from protocol.errors import INVALID_PARAMS, NOT_FOUND, RpcError
-from protocol.events import TurnEnded
 from sessions.registry import normal_workspace
 from sessions.settings import trust as project_trust
 from sessions.store.records import NEWEST, Record
@@ -34,121 +33,117 @@ def _info(record: Record) -> wire.SessionInfo:
 
 
 def _pending(turn: Turn) -> wire.PendingTurn:
-    pending = wire.PendingTurn(turn.id, "running" if turn.launched else "queued", turn.seq, turn.summary)
+    pending = wire.PendingTurn(turn.id, "running" if turn.is_active else "queued", turn.seq, turn.summary)
     if turn.caller is None:
         pending.state = "waiting_for_client"
     return pending
 
 
-async def open_session(client: Client, params: wire.Open) -> wire.Opened:
-    session, created = client.engine.registry.open(params)
-    mode, model = client.mode_and_model(session, client.engine.admission.settings_for(session))
-    return wire.Opened(_info(session.record), created, session.log.seq, mode, model)
+async def open_session(client: Connection, params: wire.Open) -> wire.Opened:
+    session, created = client.engine.open(params)
+    mode, models = client.engine.choices(session, client.caller(session))
+    return wire.Opened(_info(session.record), created, session.log.seq, mode, next(iter(models), None))
 
 
-async def submit(client: Client, params: wire.Submit) -> wire.Submitted:
-    session = client.engine.registry.get(params.session_id)
-    turn_id = client.engine.admission.submit(session, params, client.caller(session))
-    await client.engine.services.store.flusher.sync()
-    return wire.Submitted(turn_id)
+async def submit(client: Connection, params: wire.Submit) -> wire.Submitted:
+    session = client.engine.session(params.session_id)
+    return wire.Submitted(await client.engine.submit(session, params, client.caller(session)))
 
 
-async def attach(client: Client, params: wire.Attach) -> wire.Attached:
-    session = client.engine.registry.get(params.session_id)
+async def attach(client: Connection, params: wire.Attach) -> wire.Attached:
+    session = client.engine.session(params.session_id)
     client.subscribe(session, EventView(client.peer, session.id), params.after, repeat_requests=params.after is None)
     if params.carry_on:
-        client.engine.admission.client_returned(session, client.caller(session))
-    requests = [msgspec.json.decode(b"".join(event_params(session.id, r.entry))) for r in session.requests.values()]
-    return wire.Attached(session.log.seq, [_pending(turn) for turn in session.turns], requests)
+        client.engine.client_returned(session, client.caller(session))
+    opened = client.engine.requests(session).values()
+    requests = [msgspec.json.decode(b"".join(event_params(session.id, entry))) for entry in opened]
+    return wire.Attached(session.log.seq, [_pending(turn) for turn in client.engine.turns(session)], requests)
 
 
-async def detach(client: Client, params: wire.SessionRef) -> wire.Empty:
-    client.unsubscribe(client.engine.registry.get(params.session_id))
+async def detach(client: Connection, params: wire.SessionRef) -> wire.Empty:
+    client.unsubscribe(client.engine.session(params.session_id))
     return wire.Empty()
 
 
-async def cancel(client: Client, params: wire.Cancel) -> wire.Cancelled:
-    session = client.engine.registry.get(params.session_id)
-    turn = next(iter(session.turns), None) if params.turn_id is None else session.turn(params.turn_id)
+async def cancel(client: Connection, params: wire.Cancel) -> wire.Cancelled:
+    session = client.engine.session(params.session_id)
+    turn = next((turn for turn in client.engine.turns(session) if params.turn_id in (None, turn.id)), None)
     if turn is not None:
-        client.engine.runner.stop(turn, TurnEnded("cancelled"))
+        client.engine.cancel([turn])
     elif params.turn_id is not None and session.log.ending_of(params.turn_id) is None:
         raise RpcError(NOT_FOUND, f"the session has no turn {params.turn_id[:80]!r}")
     return wire.Cancelled(turn.id if turn else None)
 
 
-async def answer(client: Client, params: wire.Answer) -> wire.Answered:
-    session = client.engine.registry.get(params.session_id)
-    if params.request_id not in session.requests and not session.log.has_request(params.request_id):
-        raise RpcError(NOT_FOUND, f"the session has no request {params.request_id[:80]!r}")
-    return wire.Answered(session.answer(params.request_id, params.answer, params.reason))
+async def answer(client: Connection, params: wire.Answer) -> wire.Answered:
+    session = client.engine.session(params.session_id)
+    return wire.Answered(client.engine.answer(session, params.request_id, params.answer, params.reason))
 
 
-async def list_sessions(client: Client, params: wire.ListSessions) -> wire.SessionPage:
+async def list_sessions(client: Connection, params: wire.ListSessions) -> wire.SessionPage:
     try:
         before = msgspec.json.decode(params.cursor, type=tuple[float, wire.Cursor]) if params.cursor else NEWEST
     except msgspec.DecodeError:
         raise RpcError(INVALID_PARAMS, "the cursor is not one that a listing gave") from None
-    workspace = None if params.cwd is None else normal_workspace(params.cwd)
-    records = client.engine.services.store.records.recent(workspace, before, params.limit + 1)
+    records = client.engine.recent(params.cwd, before, params.limit + 1)
     page, cursor = records[: params.limit], None
     if len(records) > len(page):
         cursor = msgspec.json.encode((page[-1].updated_at, page[-1].number)).decode()
     return wire.SessionPage([_info(record) for record in page], cursor)
 
 
-async def fork(client: Client, params: wire.Fork) -> wire.SessionInfo:
-    session = client.engine.registry.get(params.session_id)
-    return _info((await client.engine.housekeeping.fork(session, params.name)).record)
+async def fork(client: Connection, params: wire.Fork) -> wire.SessionInfo:
+    session = client.engine.session(params.session_id)
+    return _info((await client.engine.fork(session, params.name)).record)
 
 
-async def prune(client: Client, params: wire.Prune) -> wire.Pruned:
-    removed = await client.engine.housekeeping.prune(params.older_than_ms / 1000)
-    return wire.Pruned(removed, client.engine.services.store.database.size())
+async def prune(client: Connection, params: wire.Prune) -> wire.Pruned:
+    removed = await client.engine.prune(params.older_than_ms / 1000)
+    return wire.Pruned(removed, client.engine.store_bytes())
 
 
-async def undo(client: Client, params: wire.SessionRef) -> wire.Undone:
-    return wire.Undone(await client.engine.housekeeping.undo(client.engine.registry.get(params.session_id)))
+async def undo(client: Connection, params: wire.SessionRef) -> wire.Undone:
+    return wire.Undone(await client.engine.undo(client.engine.session(params.session_id)))
 
 
-async def get_status(client: Client, params: wire.Empty) -> wire.Status:
-    return await client.server.status.sample()
+async def get_status(client: Connection, params: wire.Empty) -> wire.Status:
+    return await client.engine.status()
 
 
-async def get_metrics(client: Client, params: wire.Empty) -> wire.Metrics:
-    sample = await client.server.status.sample()
-    counts = client.engine.services.counts.copy()
+async def get_metrics(client: Connection, params: wire.Empty) -> wire.Metrics:
+    sample = await client.engine.status()
+    counts = client.engine.counts.copy()
     return wire.Metrics(await trio.to_thread.run_sync(metrics.exposition, sample, counts))
 
 
-async def reap(client: Client, params: wire.Empty) -> wire.Reaped:
-    return wire.Reaped(await client.engine.reaper.sweep())
+async def reap(client: Connection, params: wire.Empty) -> wire.Reaped:
+    return wire.Reaped(await client.engine.reap())
 
 
-async def reload(client: Client, params: wire.Empty) -> wire.Reloaded:
-    return wire.Reloaded(await client.server.reload())
+async def reload(client: Connection, params: wire.Empty) -> wire.Reloaded:
+    return wire.Reloaded(await client.control.reload())
 
 
-async def set_provider(client: Client, params: wire.SetProvider) -> wire.Reloaded:
+async def set_provider(client: Connection, params: wire.SetProvider) -> wire.Reloaded:
     def edit() -> None:
         from sessions.settings import editing  # late: it brings tomlkit
 
-        editing.set_provider(client.engine.services.paths, params.id, params.provider, params.model)
+        editing.set_provider(client.control.paths, params.id, params.provider, params.model)
 
-    return wire.Reloaded(await client.server.reload(edit))
+    return wire.Reloaded(await client.control.reload(edit))
 
 
-async def trust(client: Client, params: wire.Trust) -> wire.Trusted:
-    paths, workspace = client.engine.services.paths, normal_workspace(params.cwd)
+async def trust(client: Connection, params: wire.Trust) -> wire.Trusted:
+    paths, workspace = client.control.paths, normal_workspace(params.cwd)
     files: list[str] = []
 
     def grant() -> None:
         files.extend(project_trust.trust(paths, workspace))
 
-    await client.server.reload(partial(project_trust.revoke, paths, workspace) if params.revoke else grant)
+    await client.control.reload(partial(project_trust.revoke, paths, workspace) if params.revoke else grant)
     return wire.Trusted(files)
 
 
-async def shutdown(client: Client, params: wire.Shutdown) -> wire.ShuttingDown:
-    client.server.shut_down(stay_down=not params.restart)
+async def shutdown(client: Connection, params: wire.Shutdown) -> wire.ShuttingDown:
+    client.control.shut_down(stay_down=not params.restart)
     return wire.ShuttingDown(os.getpid())

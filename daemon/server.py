@@ -4,7 +4,6 @@ import os
 import select
 import signal
 import socket
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import cast
@@ -12,15 +11,11 @@ from typing import cast
 import structlog
 import trio
 
-from daemon.client import Client
+from daemon.connection import Connection
+from daemon.control import Control
 from daemon.dispatch import all_methods
 from daemon.listener import peer_uid
-from daemon.notify import Notifier
-from daemon.status import StatusSampler
 from protocol.peer import Peer
-from sessions.cache.reload import ReloadIncomplete
-from sessions.engine import Engine
-from sessions.settings.loader import SettingsError
 
 ACCEPT_RETRY_S = 0.1
 LAST_DELIVERY_S = 1.0  # a client that does not read in this time catches up from the next daemon
@@ -33,65 +28,46 @@ def _has_hung_up(connection: trio.socket.SocketType) -> bool:
 
 
 class Server:
-    def __init__(self, engine: Engine, notifier: Notifier) -> None:
-        self.engine = engine
-        self.status = StatusSampler(engine)
-        self.clients: set[Client] = set()
-        self._notifier = notifier
+    def __init__(self, control: Control) -> None:
+        self._control = control
+        self._clients: set[Connection] = set()
         self._methods = all_methods()
-        self._stop = trio.Event()
         self._log = structlog.get_logger()
 
     async def run(self, listener: socket.socket) -> None:
         """Serve until told to stop, then drain."""
-        services = self.engine.services
-        Path(services.paths.stop_marker).unlink(missing_ok=True)
+        engine, notifier, paths = self._control.engine, self._control.notifier, self._control.paths
+        Path(paths.stop_marker).unlink(missing_ok=True)
         async with trio.open_nursery() as nursery:
-            await nursery.start(self._follow_signals)
-            nursery.start_soon(self._notifier.feed_watchdog)
+            await nursery.start(self._follow_signals, nursery)
+            nursery.start_soon(notifier.feed_watchdog)
             nursery.start_soon(self._accept, listener, nursery)
-            self._notifier.ready()
-            self._log.info("serving", pid=os.getpid(), store=services.store.database.path)
-            await self._stop.wait()
+            notifier.ready()
+            self._log.info("serving", pid=os.getpid(), store=paths.store)
+            await self._control.stopping.wait()
 
             self._log.info("draining")
-            self._notifier.stopping(services.config.settings.turns.drain_ms)
-            await self.engine.stop()
+            notifier.stopping(engine.drain_ms)
+            await engine.stop()
             with trio.move_on_after(LAST_DELIVERY_S):
                 async with trio.open_nursery() as deliveries:
-                    for client in self.clients:
+                    for client in self._clients:
                         deliveries.start_soon(client.deliver_all)
             nursery.cancel_scope.cancel()
 
-    def shut_down(self, stay_down: bool) -> None:
-        if stay_down:
-            try:
-                Path(self.engine.services.paths.stop_marker).touch(0o600)
-            except OSError as error:  # a full disk must not make the daemon unstoppable
-                self._log.error("reconnecting clients may start the daemon again", error=str(error))
-        self._stop.set()
-
-    async def reload(self, edit: Callable[[], None] | None = None) -> list[str]:
-        self._notifier.reloading()
-        try:
-            return await self.engine.reloader.reload(edit)
-        finally:
-            if not self._stop.is_set():
-                self._notifier.ready()
-
-    async def _follow_signals(self, task_status: trio.TaskStatus[None]) -> None:
+    async def _follow_signals(self, nursery: trio.Nursery, task_status: trio.TaskStatus[None]) -> None:
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
             task_status.started()
             async for number in signals:
                 if number == signal.SIGHUP:
-                    self.engine.services.spawn(self._reload_on_signal)
+                    nursery.start_soon(self._reload_on_signal)
                 else:
-                    self.shut_down(stay_down=number == signal.SIGINT)
+                    self._control.shut_down(stay_down=number == signal.SIGINT)
 
     async def _reload_on_signal(self) -> None:
         try:
-            await self.reload()
-        except (SettingsError, ReloadIncomplete) as error:
+            await self._control.reload()
+        except Exception as error:  # a bad file is not the end of the daemon
             self._log.error("reload failed", error=str(error))
 
     async def _accept(self, listener: socket.socket, nursery: trio.Nursery) -> None:
@@ -112,14 +88,12 @@ class Server:
                 return
             try:
                 async with trio.open_nursery() as nursery:
-                    client = Client(self, Peer(self._methods, nursery), nursery)
-                    self.clients.add(client)
+                    client = Connection(self._control, self._clients, Peer(self._methods, nursery), nursery)
                     try:
                         await client.peer.serve(
                             trio.SocketStream(connection), client, partial(_has_hung_up, connection)
                         )
                     finally:
-                        self.clients.discard(client)
                         client.close()
                     nursery.cancel_scope.cancel()
             except Exception:  # one connection's failure is not the daemon's

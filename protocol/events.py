@@ -201,10 +201,14 @@ class PlanUpdated(Wire, tag="plan"):
 
 
 class Compacted(Wire, tag="compacted"):
-    """From here on the model sees `summary` in place of all but the last `kept` messages."""
+    """From here on the model sees `summary` in place of the messages that were complete before the event `keptFrom`.
+
+    An event without `keptFrom` keeps the last `kept` messages.
+    """
 
     summary: str
     kept: int
+    kept_from: int | None = None
 
 
 class GoalJudged(Wire, tag="goal"):

@@ -1,55 +1,147 @@
-"""The sessions package, put together for the daemon."""
+"""All that the daemon can ask of sessions. A verb that acknowledges new work has synced it when it returns."""
+
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
 
 import structlog
-import trio
 
-from sessions.cache.entries import Cache
-from sessions.cache.reaper import Reaper
+from protocol import methods as wire
+from protocol.content import Mode
+from protocol.errors import NOT_FOUND, REFUSED, RpcError
+from protocol.events import TurnEnded
+from sessions.cache.cache import Cache
+from sessions.cache.environment import Environment
 from sessions.cache.reload import Reloader
-from sessions.housekeeping import Housekeeping
+from sessions.caller import Caller
+from sessions.providers.catalog import check_model, known_models
 from sessions.registry import Registry
+from sessions.removal import Removal
 from sessions.services import Services
+from sessions.session import Session
+from sessions.status import StatusSampler
 from sessions.store import StoreError
+from sessions.store.log import Entry
 from sessions.turns.admission import Admission
-from sessions.turns.recovery import announce_wait, recover
+from sessions.turns.progress import interrupted
+from sessions.turns.recovery import recover
 from sessions.turns.runner import Runner
-
-SAVE_ALL_S = 10.0
+from sessions.turns.turn import Turn
+from sessions.undo import undo
 
 
 class Engine:
     def __init__(self, services: Services) -> None:
         """Starts its tasks in the services' nursery. The owner calls `stop`, then cancels that nursery."""
-        self.services = services
-        self.registry = Registry(services)
-        self.cache = Cache(services)
-        self.reaper = Reaper(services, self.cache)
-        self.reloader = Reloader(services, self.cache, self.reaper)
-        self.runner = Runner(services, self.registry, self.cache, self.reaper, self.reloader)
-        self.admission = Admission(services, self.cache, self.runner)
-        self.housekeeping = Housekeeping(services, self.registry, self.cache, self.reaper, self.runner)
-        services.nursery.start_soon(services.store.flusher.run)
-        services.nursery.start_soon(self.reaper.run)
-        for record in services.store.records.with_open_turns():
-            try:
-                session = self.registry.of(record)
-                recover(self.runner, session)
-                services.spawn(announce_wait, session)
-            except StoreError as error:  # one session's trouble must not keep the others down
-                structlog.get_logger().error("recovery incomplete", session=record.id, error=str(error))
+        self._services = services
+        self._store = services.store
+        self._registry = registry = Registry(services)
+        self._cache = cache = Cache(services)
+        self._reloader = Reloader(services, cache)
+        self._runner = runner = Runner(services, registry, cache, self._reloader)
+        self._admission = Admission(services, cache, runner)
+        self._removal = Removal(services, registry, cache, runner)
+
+        # The verbs that one part serves alone
+        self.session, self.create, self.open, self.recent = (
+            registry.get,
+            registry.create,
+            registry.open,
+            registry.recent,
+        )
+        self.turns, self.client_returned = runner.turns, self._admission.client_returned
+        self.close, self.prune = self._removal.close, self._removal.prune
+        self.status, self.reap = StatusSampler(services, cache, runner).sample, cache.reaper.sweep
+        self.redact, self.counts, self.store_bytes = services.secrets.redact, services.counts, self._store.database.size
+
+        services.nursery.start_soon(self._store.flusher.run)
+        services.nursery.start_soon(cache.reaper.run)
+        recover(services, registry, runner)
+
+    @property
+    def drain_ms(self) -> int:
+        return self._services.config.settings.turns.drain_ms
 
     async def stop(self) -> None:
         """Drain the turns, save every session's variables, and end all workers and commands."""
-        await self.runner.drain(self.services.config.settings.turns.drain_ms / 1000)
-        with trio.move_on_after(SAVE_ALL_S):
-            async with trio.open_nursery() as nursery:
-                for entry in self.cache.entries():
-                    if not entry.condemned:
-                        nursery.start_soon(entry.environment.variables.save_or_warn)
-        for entry in self.cache.entries():
-            self.cache.remove(entry)
-        self.services.tools.abandon()
+        await self._runner.drain(self.drain_ms / 1000)
+        await self._cache.close()
+        self._services.tools.abandon()
         try:
-            await self.services.store.flusher.sync()
+            await self._store.flusher.sync()
         except StoreError as error:
             structlog.get_logger().error("the last sync failed", error=str(error))
+
+    async def reload(self, edit: Callable[[], None] | None = None) -> list[str]:
+        return await self._reloader.reload(edit)
+
+    # Turns
+
+    async def submit(self, session: Session, wanted: wire.Submit, caller: Caller) -> str:
+        turn_id = self._admission.submit(session, wanted, caller)
+        await self._store.flusher.sync()
+        return turn_id
+
+    async def run(self, session: Session, wanted: wire.Submit, caller: Caller) -> tuple[str, TurnEnded]:
+        """Submit a turn and wait for its end. If it is parked, the next daemon answers when its key is sent again."""
+        turn_id = self._admission.submit(session, wanted, caller)
+        self._store.flusher.sync_soon()
+        for turn in [turn for turn in self.turns(session) if turn.id == turn_id]:
+            await turn.result()
+        return turn_id, session.log.ending_of(turn_id) or TurnEnded("cancelled")  # a deleted session has none
+
+    def cancel(self, turns: Iterable[Turn], ending: TurnEnded | None = None) -> None:
+        self._runner.stop(turns, ending or TurnEnded("cancelled"))
+
+    def requests(self, session: Session) -> Mapping[str, Entry]:
+        """The `request.opened` events that wait for an answer."""
+        turns = self.turns(session)
+        return turns[0].requests if turns else {}
+
+    def answer(self, session: Session, request_id: str, answer: str, reason: str | None = None) -> bool:
+        """Returns False if the request was closed already."""
+        if is_open := request_id in self.requests(session):
+            self.turns(session)[0].answer(request_id, answer, reason)
+        elif not session.log.has_request(request_id):
+            raise RpcError(NOT_FOUND, f"the session has no request {request_id[:80]!r}")
+        return is_open
+
+    # Sessions
+
+    def choices(self, session: Session, caller: Caller) -> tuple[Mode, Sequence[str]]:
+        """The mode of this caller's next turn, and the models that it could use: the one that it will use first."""
+        settings, environ = self._admission.settings_for(session), self._services.environ_for(caller.environ)
+        model = session.model(settings, environ)
+        return session.mode(settings), list(dict.fromkeys((model, *known_models(settings, environ)))) if model else []
+
+    def change(self, session: Session, mode: Mode | None = None, model: str | None = None) -> None:
+        if model not in (None, session.record.model):
+            check_model(self._admission.settings_for(session), model or "")
+        session.change(mode, model)
+
+    async def fork(self, session: Session, name: str | None) -> Session:
+        if not self.turns(session) and self._cache.peek(session):
+            async with self._between_turns(session) as environment:
+                await environment.variables.save()
+        cut = interrupted("The session was forked before this turn ended.")  # it goes on in the original alone
+        endings = [(turn.id, event) for turn in self.turns(session) for event in turn.progress.last_events(cut)]
+        copy = self._registry.copy(session, name, endings)
+        await self._store.flusher.sync()
+        return copy
+
+    async def undo(self, session: Session) -> list[str]:
+        if self.turns(session):
+            raise RpcError(REFUSED, "a turn is running in this session: wait for it, or cancel it")
+        async with self._between_turns(session):
+            return await undo(self._store, session)
+
+    async def delete(self, session: Session) -> None:
+        await self._removal.delete(session)
+        await self._store.shrink()
+
+    @asynccontextmanager
+    async def _between_turns(self, session: Session) -> AsyncIterator[Environment]:
+        async with self._cache.hold(session) as environment:
+            if session.deleted:
+                self._cache.drop(session)
+                raise RpcError(REFUSED, "the session was deleted")
+            yield environment

@@ -6,6 +6,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from protocol.errors import INVALID_PARAMS, NOT_FOUND, REFUSED, RpcError
+from protocol.events import Event
 from protocol.methods import Open
 from sessions.services import Services
 from sessions.session import Session
@@ -46,7 +47,7 @@ class Registry:
         if session is None:
             store = self._services.store
             log = Log(store.database, record, self._services.secrets)
-            session = self._live[record.id] = Session(store, record, log)
+            session = self._live[record.id] = Session(store.records, record, log)
         return session
 
     def create(self, cwd: str, channel: str, **fields: Any) -> Session:
@@ -57,6 +58,19 @@ class Registry:
         self._services.store.database.commit([inserting])
         self._services.store.flusher.sync_soon()
         return self.of(record)
+
+    def copy(self, session: Session, name: str | None, endings: list[tuple[str, Event]]) -> Session:
+        """A new session with this one's log and variables. `endings` close the turns that are open in the log."""
+        source, store = session.record, self._services.store
+        if name is not None and self._records.by_name(source.workspace, name):
+            raise RpcError(REFUSED, f"there is a session named {name!r} in {source.workspace} already")
+        inherited = {field: getattr(source, field) for field in ("title", "mode", "model", "unsaved_cells")}
+        copy, inserting = self._records.draft(source.workspace, "fork", name=name, **inherited)
+        store.database.commit([inserting, *session.log.copying_to(copy, endings), store.copying_snapshot(source, copy)])
+        return self.of(copy)
+
+    def recent(self, cwd: str | None, before: tuple[float, int], limit: int) -> list[Record]:
+        return self._records.recent(None if cwd is None else normal_workspace(cwd), before, limit)
 
     def open(self, wanted: Open) -> tuple[Session, bool]:
         """The session that `wanted` describes, and whether it had to be made."""

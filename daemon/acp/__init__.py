@@ -1,1 +1,1 @@
-"""The Agent Client Protocol, served as a view of the event log."""
+"""The Agent Connection Protocol, served as a view of the event log."""

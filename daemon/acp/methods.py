@@ -9,19 +9,17 @@ import msgspec
 from daemon import methods
 from daemon.acp import options
 from daemon.acp.view import AcpView
-from daemon.client import Client
+from daemon.connection import Connection
 from protocol import VERSION, acp
 from protocol.content import Mode
-from protocol.errors import INVALID_PARAMS, STORE_FAILED, TURN_FAILED, RpcError
-from protocol.events import SessionChanged, TurnEnded
+from protocol.errors import INVALID_PARAMS, TURN_FAILED, RpcError
 from protocol.methods import Empty, ListSessions, SessionRef, Submit
-from sessions.session import Session
 from sessions.settings.schema import McpServer
 
 LIST_PAGE = 200
 
 
-async def initialize(client: Client, params: acp.Initialize) -> object:
+async def initialize(client: Connection, params: acp.Initialize) -> object:
     client.capabilities = params.client_capabilities or {}
     client.own_environ = params.extras.env
     if any("\0" in name + value or "=" in name for name, value in (params.extras.env or {}).items()):
@@ -41,9 +39,9 @@ async def initialize(client: Client, params: acp.Initialize) -> object:
     }
 
 
-async def new_session(client: Client, params: acp.NewSession) -> object:
+async def new_session(client: Connection, params: acp.NewSession) -> object:
     servers = _mcp_servers(params.mcp_servers)
-    session = client.engine.registry.create(params.cwd, "acp")
+    session = client.engine.create(params.cwd, "acp")
     client.mcp_servers[session.id] = servers
     described = options.describe(client, session)
     view = AcpView(client, session, [])
@@ -52,70 +50,55 @@ async def new_session(client: Client, params: acp.NewSession) -> object:
     return {"sessionId": session.id, **described}
 
 
-async def load_session(client: Client, params: acp.ResumeSession) -> object:
+async def load_session(client: Connection, params: acp.ResumeSession) -> object:
     return await _rejoin(client, params, params.extras.after or 0)
 
 
-async def resume_session(client: Client, params: acp.ResumeSession) -> object:
+async def resume_session(client: Connection, params: acp.ResumeSession) -> object:
     return await _rejoin(client, params, params.extras.after)
 
 
-async def _rejoin(client: Client, params: acp.ResumeSession, after: int | None) -> object:
-    session = client.engine.registry.get(params.session_id)
+async def _rejoin(client: Connection, params: acp.ResumeSession, after: int | None) -> object:
+    session = client.engine.session(params.session_id)
     client.mcp_servers[session.id] = _mcp_servers(params.mcp_servers)
     described, latest = options.describe(client, session), session.log.seq
-    view = AcpView(client, session, [*params.extras.keys, *_own_keys(client, session)])
+    view = AcpView(client, session, params.extras.keys)
     subscription = client.subscribe(session, view, after, repeat_requests=True)
-    client.engine.admission.client_returned(session, client.caller(session))
+    client.engine.client_returned(session, client.caller(session))
     await subscription.reached(latest)
     client.nursery.start_soon(view.advertise_commands)
     return {**described, "_meta": {"turnd": {"seq": latest}}}
 
 
-async def prompt(client: Client, params: acp.Prompt) -> object:
-    session = client.engine.registry.get(params.session_id)
+async def prompt(client: Connection, params: acp.Prompt) -> object:
+    session = client.engine.session(params.session_id)
     if session.id not in client.subscriptions:
         client.subscribe(session, AcpView(client, session, []), None, repeat_requests=True)
     key = params.extras.key or os.urandom(12).hex()
-    own_keys = _own_keys(client, session)
-    own_keys.add(key)
+    client.prompts.add((session.id, key))
     try:
-        turn_id = client.engine.admission.submit(
-            session, Submit(session.id, params.prompt, key=key), client.caller(session)
-        )
-        client.engine.services.store.flusher.sync_soon()
-        ending = await _ending_of(session, turn_id)
+        wanted = Submit(session.id, params.prompt, key=key)
+        turn_id, ending = await client.engine.run(session, wanted, client.caller(session))
         if subscription := client.subscriptions.get(session.id):
             await subscription.reached(session.log.seq)
     finally:
-        own_keys.discard(key)
+        client.prompts.discard((session.id, key))
     if ending.error is not None:
         raise RpcError(TURN_FAILED, ending.error.message)
     stop_reason = "cancelled" if ending.status == "cancelled" else ending.stop_reason or "end_turn"
     return {"stopReason": stop_reason, "_meta": {"turnd": {"turnId": turn_id, "usage": ending.usage}}}
 
 
-async def _ending_of(session: Session, turn_id: str) -> TurnEnded:
-    if turn := session.turn(turn_id):
-        await turn.settled.wait()
-        if turn.store_failure is not None:
-            raise RpcError(STORE_FAILED, turn.store_failure)
-        if not turn.ended.is_set():  # parked: the next daemon answers, when the client repeats the prompt's key
-            await turn.ended.wait()
-    return session.log.ending_of(turn_id) or TurnEnded("cancelled")  # there is none once the session is deleted
-
-
-async def cancel(client: Client, params: acp.Cancel) -> object:
+async def cancel(client: Connection, params: acp.Cancel) -> object:
     """Cancel this client's own prompts, or, if it has none in flight, the running turn."""
-    session = client.engine.registry.get(params.session_id)
-    keys = params.extras.keys or _own_keys(client, session)
-    turns = [turn for turn in session.turns if turn.queued.key in keys] if keys else list(session.turns)[:1]
-    for turn in reversed(turns):
-        client.engine.runner.stop(turn, TurnEnded("cancelled"))
+    session = client.engine.session(params.session_id)
+    keys = params.extras.keys or [key for session_id, key in client.prompts if session_id == session.id]
+    turns = list(client.engine.turns(session))
+    client.engine.cancel([turn for turn in turns if turn.queued.key in keys] if keys else turns[:1])
     return Empty()
 
 
-async def list_sessions(client: Client, params: acp.ListSessions) -> object:
+async def list_sessions(client: Connection, params: acp.ListSessions) -> object:
     page = await methods.list_sessions(client, ListSessions(params.cwd, params.cursor, LIST_PAGE))
     sessions = [
         {
@@ -129,42 +112,36 @@ async def list_sessions(client: Client, params: acp.ListSessions) -> object:
     return {"sessions": sessions} | ({"nextCursor": page.next_cursor} if page.next_cursor else {})
 
 
-async def close_session(client: Client, params: SessionRef) -> object:
-    session = client.engine.registry.get(params.session_id)
-    await client.engine.housekeeping.close(session)
+async def close_session(client: Connection, params: SessionRef) -> object:
+    session = client.engine.session(params.session_id)
+    await client.engine.close(session)
     client.forget(session)
     return Empty()
 
 
-async def delete_session(client: Client, params: SessionRef) -> object:
-    session = client.engine.registry.get(params.session_id)
-    await client.engine.housekeeping.delete(session)
-    for watcher in client.server.clients:
+async def delete_session(client: Connection, params: SessionRef) -> object:
+    session = client.engine.session(params.session_id)
+    await client.engine.delete(session)
+    for watcher in client.everyone:
         watcher.forget(session)
-    await client.engine.services.store.shrink()
     return Empty()
 
 
-async def set_mode(client: Client, params: acp.SetMode) -> object:
-    client.engine.registry.get(params.session_id).change(SessionChanged(mode=params.mode_id))
+async def set_mode(client: Connection, params: acp.SetMode) -> object:
+    client.engine.change(client.engine.session(params.session_id), mode=params.mode_id)
     return Empty()
 
 
-async def set_config_option(client: Client, params: acp.SetConfigOption) -> object:
-    session = client.engine.registry.get(params.session_id)
+async def set_config_option(client: Connection, params: acp.SetConfigOption) -> object:
+    session = client.engine.session(params.session_id)
     if params.config_id == "model":
-        client.engine.admission.switch_model(session, params.value)
+        client.engine.change(session, model=params.value)
     elif params.config_id == "mode":
         mode: Any = msgspec.convert(params.value, Mode)
-        session.change(SessionChanged(mode=mode))
+        client.engine.change(session, mode=mode)
     else:
         raise RpcError(INVALID_PARAMS, "configId is `mode` or `model`")
     return {"configOptions": options.describe(client, session)["configOptions"]}
-
-
-def _own_keys(client: Client, session: Session) -> set[str]:
-    subscription = client.subscriptions.get(session.id)
-    return subscription.view.own_keys if subscription and isinstance(subscription.view, AcpView) else set()
 
 
 def _mcp_servers(servers: list[acp.McpServer]) -> dict[str, McpServer]:

@@ -2,9 +2,8 @@
 
 from typing import Any, Final
 
-from daemon.client import Client
+from daemon.connection import Connection
 from protocol.content import Mode
-from sessions.providers.router import known_models
 from sessions.session import Session
 
 MODES: Final[tuple[tuple[Mode, str], ...]] = (
@@ -20,14 +19,12 @@ COMMANDS: Final = (
 )
 
 
-def describe(client: Client, session: Session) -> dict[str, Any]:
-    settings = client.engine.admission.settings_for(session)
-    mode, model = client.mode_and_model(session, settings)
+def describe(client: Connection, session: Session) -> dict[str, Any]:
+    mode, models = client.engine.choices(session, client.caller(session))
     modes = {name: {"name": name.title(), "description": description} for name, description in MODES}
     options = [_select("mode", mode, [{"value": name, **shown} for name, shown in modes.items()])]
-    if model is not None:
-        models = dict.fromkeys((model, *known_models(settings, client.environ)))
-        options.append(_select("model", model, [{"value": name, "name": name} for name in models]))
+    if models:
+        options.append(_select("model", models[0], [{"value": name, "name": name} for name in models]))
     available = [{"id": name, **shown} for name, shown in modes.items()]
     return {"modes": {"currentModeId": mode, "availableModes": available}, "configOptions": options}
 

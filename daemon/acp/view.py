@@ -8,14 +8,15 @@ import structlog
 
 from daemon.acp import options
 from daemon.acp.updates import Update, chunk, echo, remark_for, tool_call, update_for
-from daemon.client import Client
+from daemon.connection import Connection
 from protocol import events
 from protocol.events import RequestOpened, TurnEnded
 from protocol.peer import Message
-from sessions.session import APPROVAL_ANSWERS, Session
+from sessions.session import Session
 from sessions.settings.loader import SettingsError
 from sessions.store import StoreError
 from sessions.store.log import Entry
+from sessions.turns.turn import APPROVAL_ANSWERS
 
 IN_CHAT = "the user will answer in their next message, so end your reply with the question"
 
@@ -29,14 +30,20 @@ def _dig(value: Any, *keys: str) -> Any:
 class AcpView:
     merges_deltas = True
 
-    def __init__(self, client: Client, session: Session, own_keys: list[str]) -> None:
+    def __init__(self, client: Connection, session: Session, resent_keys: list[str]) -> None:
+        """`resent_keys` are of prompts that the client is about to send again, after a restart."""
         self._client = client
         self._peer = client.peer
         self._session = session
         # The bridge relies on this start and on the place of `_meta`, to track cursors without parsing.
         self._start = b'{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":"%b",' % session.id.encode()
-        self.own_keys = set(own_keys)  # of this client's prompts in flight, which it shows by itself
+        self._resent_keys = resent_keys
         self._asked: set[str] = set()
+
+    @property
+    def own_keys(self) -> list[str]:
+        """Of this client's prompts, which it shows by itself."""
+        return [*self._resent_keys, *(key for session, key in self._client.prompts if session == self._session.id)]
 
     def own_turns(self) -> list[str]:
         return [turn_id for key in self.own_keys if (turn_id := self._session.log.turn_with_key(key))]
@@ -44,7 +51,7 @@ class AcpView:
     def show(self, entry: Entry) -> None:
         event = entry.event
         if isinstance(event, RequestOpened):
-            if event.request_id in self._session.requests:
+            if event.request_id in self._client.engine.requests(self._session):
                 self._put_to_user(event)
         elif isinstance(event, events.RequestClosed):
             self._withdraw(event.request_id)
@@ -109,22 +116,22 @@ class AcpView:
 
     def _on_response(self, opened: RequestOpened, response: Message) -> None:
         self._asked.discard(opened.request_id)
-        request = self._session.requests.get(opened.request_id)
-        if request is None:
+        engine = self._client.engine
+        if opened.request_id not in engine.requests(self._session):
             return
+        turn = engine.turns(self._session)[0]
         answer = _answer_in(opened, response.get("result"))
         # A client that only watches may shrug a request off; the one whose turn it is must not leave it hanging.
-        if answer is None and request.turn.queued.key in self.own_keys:
+        if answer is None and turn.queued.key in self.own_keys:
             if _dig(response, "result", "outcome", "outcome") == "cancelled":
-                self._client.engine.runner.stop(request.turn, TurnEnded("cancelled"))
+                engine.cancel([turn])
             else:
                 answer = "deny", "the editor could not ask the user"
         try:
             if answer is not None:
-                self._session.answer(opened.request_id, *answer)
+                engine.answer(self._session, opened.request_id, *answer)
         except StoreError as error:
-            failure = events.Failure("store", str(error))
-            self._client.engine.runner.stop(request.turn, TurnEnded("failed", failure))
+            engine.cancel([turn], TurnEnded("failed", events.Failure("store", str(error))))
 
     def _withdraw(self, request_id: str) -> None:
         self._asked.discard(request_id)

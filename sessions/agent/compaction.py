@@ -6,7 +6,7 @@ The one `compacted` event is the only effect, so a summary that stalls, fails or
 from collections.abc import Sequence
 
 from protocol.events import Compacted
-from sessions.agent.history import CHARACTERS_PER_TOKEN, estimate_tokens
+from sessions.agent.history import CHARACTERS_PER_TOKEN, History, estimate_tokens
 from sessions.agent.model import Model, transcript
 from sessions.providers.messages import Message, ProviderError, ToolResult
 from sessions.tools.clipping import clip
@@ -38,7 +38,8 @@ def tail_length(messages: Sequence[Message], context_window: int) -> int:
     return kept
 
 
-async def compact(model: Model, messages: Sequence[Message], variables: Sequence[str]) -> Compacted:
+async def compact(model: Model, history: History, variables: Sequence[str]) -> Compacted:
+    messages = history.messages
     if len(messages) < 2:
         raise ProviderError("there is nothing to compact yet", "overflow")
     kept = tail_length(messages, model.context_window)
@@ -46,7 +47,7 @@ async def compact(model: Model, messages: Sequence[Message], variables: Sequence
     if variables:
         more = ", and more" if len(variables) > MOST_VARIABLES else ""
         summary += f"\n\nThese sandbox variables still exist: {', '.join(variables[:MOST_VARIABLES])}{more}."
-    return Compacted(summary, kept)
+    return Compacted(summary, kept, history.seq_of_last(kept))
 
 
 async def _summarise(model: Model, source: str) -> str:

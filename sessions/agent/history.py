@@ -6,6 +6,8 @@ Invariants, however a turn ended:
 - Messages are only appended, so that providers' caches hit. Compaction is the one exception.
 """
 
+from bisect import bisect_left
+
 import trio
 
 from protocol import events
@@ -69,6 +71,7 @@ class History:
         self._log = log
         self._cursor = 0
         self.messages: list[Message] = []
+        self._seqs: list[int] = []  # of the event that completed each message
         self.tokens = 0  # as the provider last counted, plus an estimate for what came after
         self.compacted_call_ids: set[str] = set()  # new calls must not reuse them
         self._queued: dict[str | None, events.TurnQueued] = {}
@@ -85,14 +88,18 @@ class History:
         while self._cursor < self._log.seq:
             page = self._log.read(self._cursor, merged=True)
             for entry in page:
+                self._cursor = entry.seq
                 self._fold(entry)
-            self._cursor = page[-1].seq
             if self._cursor < self._log.seq:
                 await trio.lowlevel.checkpoint()
 
     @property
     def ends_with_answer(self) -> bool:
         return bool(self.messages) and isinstance(self.messages[-1], AssistantMessage)
+
+    def seq_of_last(self, count: int) -> int:
+        """The seq from which the last `count` messages are made, or later than all if there are none."""
+        return self._seqs[-count] if count else self._cursor + 1
 
     def _fold(self, entry: Entry) -> None:
         match event := entry.event:
@@ -102,7 +109,7 @@ class History:
                 self._thought.append(event.text)
             case events.TurnQueued():
                 self._queued[entry.turn_id] = event
-            case events.TurnStarted() if not event.resumed:
+            case events.TurnStarted() if entry.turn_id in self._queued:
                 self._turn_id = entry.turn_id
                 self._start(self._queued.pop(entry.turn_id), event.mode)
             case events.ReplyEnded():
@@ -131,6 +138,7 @@ class History:
 
     def _add(self, message: Message) -> None:
         self.messages.append(message)
+        self._seqs.append(self._cursor)
         self.tokens += estimate_tokens(message)
 
     def _tell(self, text: str) -> None:
@@ -186,10 +194,13 @@ class History:
         self._take_steering()
 
     def _compact(self, event: events.Compacted) -> None:
-        dropped = len(self.messages) - event.kept
+        by_count = event.kept_from is None
+        dropped = len(self.messages) - event.kept if by_count else bisect_left(self._seqs, event.kept_from or 0)
+        while dropped < len(self.messages) and isinstance(self.messages[dropped], ToolResult):
+            dropped += 1  # one event can complete several messages, and a result must not outlive its call
         self.compacted_call_ids.update(m.call_id for m in self.messages[:dropped] if isinstance(m, ToolResult))
         summary = UserMessage((_aside(f"The conversation so far, summarised:\n{event.summary}"),))
-        self.messages = [summary, *self.messages[dropped:]]
+        self.messages, self._seqs = [summary, *self.messages[dropped:]], [0, *self._seqs[dropped:]]
         self.tokens = sum(map(estimate_tokens, self.messages))
         if self._mode not in (None, "ask"):
             self.messages[0] = UserMessage((*summary.parts, _aside(f"The mode is {self._mode}.")))

@@ -85,7 +85,7 @@ class Agent:
     async def compact(self) -> None:
         variables = await self._stage.variables()
         await self._history.catch_up()
-        self._stage.emit(await compaction.compact(self._model, self._history.messages, variables))
+        self._stage.emit(await compaction.compact(self._model, self._history, variables))
         await self._history.catch_up()
 
     async def _next_reply(self) -> Reply:

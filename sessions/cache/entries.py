@@ -1,4 +1,4 @@
-"""The cache of environments, and the turn lock that each entry carries.
+"""The cached environments, and the turn lock that each entry carries.
 
 Invariants:
 1. A session has at most one current entry, found under its id. Only this module adds and removes entries.
@@ -9,6 +9,8 @@ Invariants:
    starts afresh. If the task releases the lock first, the mark goes, and nothing is rebuilt.
 5. An entry that leaves the cache has its environment closed there and then, exactly once.
 """
+
+from collections import Counter
 
 import trio
 
@@ -49,15 +51,17 @@ class CacheEntry:
         self.environment = environment
         self.session = environment.session
         self.lock = TurnLock()
+        self.holder: object = None
         self.condemned = False
         self.idle_since = trio.current_time()
 
 
-class Cache:
+class Entries:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._entries: dict[str, CacheEntry] = {}
         self._detached: set[CacheEntry] = set()  # out of the cache, with a holder that has not come back
+        self._waiters: Counter[str] = Counter()
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -66,7 +70,7 @@ class Cache:
     def outstanding(self) -> int:
         return len(self._detached)
 
-    def entries(self) -> list[CacheEntry]:
+    def all(self) -> list[CacheEntry]:
         return list(self._entries.values())
 
     def get(self, session: Session) -> CacheEntry | None:
@@ -83,21 +87,23 @@ class Cache:
                 entry = self._entries[session.id] = CacheEntry(Environment(self._services, session))
             if entry.lock.try_acquire():
                 return entry
-            await entry.lock.wait_for_release(entry.environment.settings.turns.lock_poll_ms / 1000)
+            self._waiters[session.id] += 1
+            try:
+                await entry.lock.wait_for_release(entry.environment.settings.turns.lock_poll_ms / 1000)
+            finally:
+                self._waiters -= Counter([session.id])  # which also forgets a count of zero
+
+    def is_wanted(self, entry: CacheEntry) -> bool:
+        return entry.session.id in self._waiters
 
     def try_acquire(self, entry: CacheEntry) -> bool:
-        """Take the lock of an entry that is still current and that no turn is using or about to use."""
-        return self.get(entry.session) is entry and not entry.session.has_work and entry.lock.try_acquire()
+        """Take the lock of an entry that is still current and that nobody is using or waiting for."""
+        return self.get(entry.session) is entry and not self.is_wanted(entry) and entry.lock.try_acquire()
 
     def release(self, entry: CacheEntry) -> None:
-        entry.condemned = False
+        entry.holder, entry.condemned = None, False
         self._detached.discard(entry)
         entry.lock.release()
-
-    def condemn(self, entry: CacheEntry) -> None:
-        assert entry.lock.held
-        entry.condemned = True
-        self._services.count("condemned")
 
     def remove(self, entry: CacheEntry) -> None:
         """Take an entry out and end its worker and commands. A holder keeps it until it calls `release`."""

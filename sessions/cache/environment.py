@@ -87,3 +87,7 @@ class Environment:
     def close(self) -> None:
         self.variables.close()
         self.toolbox.close()
+
+    async def wait_closed(self) -> None:
+        await self.variables.wait_closed()
+        await self.toolbox.wait_closed()

@@ -1,7 +1,7 @@
 """Evicts idle environments, so that an idle session costs nothing.
 
 Invariants:
-1. The reaper only tries locks, so it never touches a turn that runs, waits for a person, or is about to start.
+1. The reaper only tries locks, so it never touches an environment that a turn holds or waits for.
    A session with a live background job is not idle either.
 2. Variables are saved before their worker goes. If the store cannot take them, the entry stays.
 3. Each eviction is a task of its own that holds the entry's lock: a frozen worker delays no other eviction, and
@@ -14,7 +14,7 @@ from typing import Literal
 import structlog
 import trio
 
-from sessions.cache.entries import Cache, CacheEntry
+from sessions.cache.entries import CacheEntry, Entries
 from sessions.cache.memory import proportional_sizes
 from sessions.services import Services
 from sessions.store import StoreError
@@ -23,9 +23,9 @@ Cause = Literal["ttl", "memory", "cap", "closed"]
 
 
 class Reaper:
-    def __init__(self, services: Services, cache: Cache) -> None:
+    def __init__(self, services: Services, entries: Entries) -> None:
         self._services = services
-        self._cache = cache
+        self._entries = entries
         self._leaving: set[CacheEntry] = set()
         self._timer = trio.CancelScope()
 
@@ -34,7 +34,7 @@ class Reaper:
             interval_ms = self._services.config.settings.cache.reap_interval_ms
             with trio.CancelScope() as self._timer:
                 await trio.sleep(interval_ms / 1000 or float("inf"))
-            if not self._timer.cancelled_caught and self._cache:
+            if not self._timer.cancelled_caught and self._entries:
                 try:
                     await self.sweep()
                 except OSError as error:  # measuring memory takes descriptors, which may have run out for now
@@ -58,19 +58,14 @@ class Reaper:
     @property
     def excess(self) -> int:
         cap = self._services.config.settings.cache.max_environments
-        return max(0, len(self._cache) - len(self._leaving) - cap) if cap else 0
+        return max(0, len(self._entries) - len(self._leaving) - cap) if cap else 0
 
     async def enforce_cap(self) -> int:
         return await self.evict(self._idle()[: self.excess], "cap")
 
-    async def make_room(self, patience_s: float) -> None:
-        """Get back under the cap, but wait only so long: a frozen worker must not hold up another session."""
-        with trio.move_on_after(patience_s):
-            await self.enforce_cap()
-
     async def memory(self) -> dict[int, int]:
         """The proportional set size of the daemon, its fork server, its workers and its MCP servers, by pid."""
-        workers = [entry.environment.variables.pid for entry in self._cache.entries()]
+        workers = [entry.environment.variables.pid for entry in self._entries.all()]
         own = [pid for pid in (self._services.forks.pid, *workers) if pid is not None]
         return await trio.to_thread.run_sync(proportional_sizes, own, self._services.tools.server_pids())
 
@@ -81,7 +76,7 @@ class Reaper:
             if entry.condemned:  # its holder is fenced, so there is nothing to save or to wait for
                 self._remove(entry, cause)
                 evictions.append((entry, None))
-            elif self._cache.try_acquire(entry):
+            elif self._entries.try_acquire(entry):
                 done = trio.Event()
                 self._leaving.add(entry)
                 self._services.spawn(self._save_and_remove, entry, cause, done)
@@ -89,15 +84,15 @@ class Reaper:
         for _, pending in evictions:
             if pending is not None:
                 await pending.wait()
-        return sum(self._cache.get(entry.session) is not entry for entry, _ in evictions)
+        return sum(self._entries.get(entry.session) is not entry for entry, _ in evictions)
 
     def _idle(self) -> list[CacheEntry]:
         """The entries that may go, least recently active first."""
         idle = [
             entry
-            for entry in self._cache.entries()
+            for entry in self._entries.all()
             if (entry.condemned or not entry.lock.held)
-            and not entry.session.has_work
+            and not self._entries.is_wanted(entry)
             and not entry.environment.toolbox.jobs()
         ]
         return sorted(idle, key=lambda entry: entry.idle_since)
@@ -105,15 +100,15 @@ class Reaper:
     async def _save_and_remove(self, entry: CacheEntry, cause: Cause, done: trio.Event) -> None:
         try:
             await entry.environment.variables.save()
-            if not entry.session.has_work:
+            if not self._entries.is_wanted(entry):
                 self._remove(entry, cause)
         except StoreError as error:
             structlog.get_logger().warning("eviction put off", session=entry.session.id, error=str(error))
         finally:
             self._leaving.discard(entry)
-            self._cache.release(entry)
+            self._entries.release(entry)
             done.set()
 
     def _remove(self, entry: CacheEntry, cause: Cause) -> None:
-        self._cache.remove(entry)
+        self._entries.remove(entry)
         self._services.count(f"evictions.{cause}")

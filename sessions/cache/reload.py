@@ -11,14 +11,12 @@ from collections.abc import Callable
 import structlog
 import trio
 
-from sessions.cache.entries import Cache, CacheEntry
-from sessions.cache.reaper import Reaper
+from sessions.cache.cache import Cache
 from sessions.providers.messages import ProviderError
 from sessions.providers.router import Router
 from sessions.services import Services
 from sessions.session import Session
 from sessions.settings.loader import Config, SettingsError
-from sessions.store import StoreError
 
 
 class ReloadIncomplete(Exception):
@@ -26,10 +24,9 @@ class ReloadIncomplete(Exception):
 
 
 class Reloader:
-    def __init__(self, services: Services, cache: Cache, reaper: Reaper) -> None:
+    def __init__(self, services: Services, cache: Cache) -> None:
         self._services = services
         self._cache = cache
-        self._reaper = reaper
         self._one_at_a_time = trio.Lock()
 
     async def reload(self, edit: Callable[[], None] | None = None) -> list[str]:
@@ -38,17 +35,17 @@ class Reloader:
         async with self._one_at_a_time:
             if edit is not None:
                 await trio.to_thread.run_sync(edit)
+                self._mark_stale()  # trust that was taken back holds even if the user's own file is broken
             services.config = Config(services.paths)
             services.learn_keys(services.config.settings, services.environ)
-            self._reaper.reschedule()
-            entries = self._cache.entries()
-            for entry in entries:
-                entry.environment.stale = True
+            self._cache.reaper.reschedule()
+            self._mark_stale()
+            entries = self._cache.entries.all()
         problems = await services.tools.reload(services.config.settings.extensions.disabled)
         failures: dict[str, list[str]] = {}  # sessions by their problem
         async with trio.open_nursery() as nursery:
             for entry in entries:
-                nursery.start_soon(self.retire, entry)
+                nursery.start_soon(self._cache.retire, entry)
                 nursery.start_soon(self._move_router, entry.session, failures)
         structlog.get_logger().info("reloaded", problems=problems, failures=list(failures))
         if failures:
@@ -57,21 +54,12 @@ class Reloader:
             raise ReloadIncomplete("\n".join((heading, *lines)))
         return problems
 
-    async def retire(self, entry: CacheEntry) -> None:
-        """Close a stale entry's worker now, if it is idle. Otherwise its next turn does."""
-        if not self._cache.try_acquire(entry):
-            return
-        try:
-            await entry.environment.shed_stale_policy()
-        except StoreError as error:
-            structlog.get_logger().warning(
-                "worker kept until its next turn", session=entry.session.id, error=str(error)
-            )
-        finally:
-            self._cache.release(entry)
+    def _mark_stale(self) -> None:
+        for entry in self._cache.entries.all():
+            entry.environment.stale = True
 
     async def _move_router(self, session: Session, failures: dict[str, list[str]]) -> None:
-        while (entry := self._cache.get(session)) and (old := entry.environment.router) and old.kicked_off:
+        while (environment := self._cache.peek(session)) and (old := environment.router) and old.kicked_off:
             problem, new, config = None, old, self._services.config
             try:
                 new = await self._kick_off(session, old)
@@ -79,8 +67,8 @@ class Reloader:
                 problem = str(error)
             if self._services.config is not config:  # a later reload moves it
                 return
-            if self._cache.get(session) is entry and entry.environment.router is old:
-                entry.environment.router, entry.environment.router_problem = new, problem
+            if self._cache.peek(session) is environment and environment.router is old:
+                environment.router, environment.router_problem = new, problem
                 if problem is not None:
                     name = f" ({session.record.name})" if session.record.name else ""
                     failures.setdefault(problem, []).append(session.id + name)
@@ -91,7 +79,7 @@ class Reloader:
         workspace = session.record.workspace
         settings = self._services.config.resolve(workspace).settings
         router = Router(self._services.transport, settings, old.environ, workspace)
-        model = session.record.model or settings.model
+        model = session.model(settings, old.environ)
         for provider in {model.partition("/")[0]} if model else old.kicked_off:
             if provider in settings.providers:
                 await router.kickoff(provider)

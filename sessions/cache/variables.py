@@ -36,6 +36,7 @@ class Variables:
         self._unsaved_since: float | None = None
         self._snapshot_is_fatal = False
         self._closed = False
+        self._last_worker: Sandbox | None = None
 
     @property
     def pid(self) -> int | None:
@@ -71,7 +72,7 @@ class Variables:
                     self._services.count("killed")
                 self._save_soon()
 
-    async def variables(self, limits: Limits, tell: Callable[[str], None]) -> list[str]:
+    async def names(self, limits: Limits, tell: Callable[[str], None]) -> list[str]:
         async with self._access:
             if self._sandbox is None and await self._services.store.snapshot(self._record) is None:
                 return []
@@ -109,8 +110,12 @@ class Variables:
         self._discard()
 
     def close(self) -> None:
-        self._closed = True
+        self._closed, self._last_worker = True, self._sandbox
         self._discard()
+
+    async def wait_closed(self) -> None:
+        if self._last_worker is not None:
+            await self._last_worker.wait_gone()
 
     async def _without_secrets(self, snapshot: bytes) -> bytes | None:
         """Masking them instead would bring back a variable that is wrong and looks right."""

@@ -13,7 +13,7 @@ from itertools import accumulate, pairwise
 import msgspec
 
 from protocol.content import text_of
-from protocol.events import Event, RequestOpened, Text, Thought, TurnEnded, TurnQueued, TurnSteered
+from protocol.events import Event, Text, Thought, TurnEnded, TurnQueued, TurnSteered
 from sessions.secrets import Secrets
 from sessions.store.database import Database, Statement
 from sessions.store.records import Record, changing
@@ -57,8 +57,8 @@ class Log:
         self._run_turn: str | None = None
         self._run_characters = 0
 
-    def append(self, turn_id: str | None, *events: Event) -> list[Entry]:
-        """Commit the events together, then show them to the watchers."""
+    def append(self, turn_id: str | None, *events: Event, first: Callable[[Entry], None] | None = None) -> list[Entry]:
+        """Commit the events together, then show each to `first` and to the watchers."""
         entries = [self._entry(seq, turn_id, event) for seq, event in enumerate(events, self.seq + 1)]
         delta = entries[0].event if len(entries) == 1 and isinstance(entries[0].event, Text | Thought) else None
         extends_run = delta is not None and self._extends_run(turn_id, delta)
@@ -76,6 +76,8 @@ class Log:
             self._run.append(delta)
             self._run_characters += len(delta.text)
         for entry in entries:
+            if first is not None:
+                first(entry)
             for watcher in self.watchers:
                 watcher(entry)
         return entries
@@ -118,10 +120,14 @@ class Log:
         return last if isinstance(last, TurnEnded) else None
 
     def has_request(self, request_id: str) -> bool:
-        return self._turn_of_last(_encode(RequestOpened(request_id))[:-1]) is not None
-
-    def last_started_turn(self) -> str | None:
-        return self._turn_of_last(b'{"type":"turn.started"')
+        rows = self._database.query(
+            "SELECT 1 FROM events WHERE position > ? AND position < ? AND instr(body, ?)"
+            " ORDER BY position DESC LIMIT 1",
+            self._record.origin,
+            self._record.horizon,
+            _encode({"requestId": request_id})[1:-1],
+        )
+        return bool(rows)
 
     def copying_to(self, copy: Record, endings: list[tuple[str, Event]]) -> list[Statement]:
         """A copy of this log, followed by `endings`: events by turn id that leave the copy no open turn."""
@@ -130,18 +136,6 @@ class Log:
             (sql, (copy.origin - self._record.origin, self._record.origin, self._record.horizon)),
             *(_inserting(copy, self._entry(seq, *ending)) for seq, ending in enumerate(endings, self.seq + 1)),
         ]
-
-    def _turn_of_last(self, start: bytes) -> str | None:
-        """The turn of the newest event whose JSON starts so."""
-        rows = self._database.query(
-            "SELECT turn FROM events WHERE position > ? AND position < ? AND substr(body, 1, ?) = ?"
-            " ORDER BY position DESC LIMIT 1",
-            self._record.origin,
-            self._record.horizon,
-            len(start),
-            start,
-        )
-        return rows[0][0] if rows else None
 
     def _entry(self, seq: int, turn_id: str | None, event: Event) -> Entry:
         body = _encode(event)

@@ -53,22 +53,20 @@ class Store:
     def copying_snapshot(self, source: Record, copy: Record) -> Statement:
         return "INSERT INTO snapshots SELECT ?, body FROM snapshots WHERE session = ?", (copy.number, source.number)
 
-    def save_change(self, record: Record, turn_id: str, change: SavedChange, first_of_turn: bool) -> None:
+    def save_change(self, record: Record, turn_id: str, change: SavedChange) -> None:
         """Keep each path's first old content and last digest, for the latest turn that changed any file."""
-        statements: list[Statement] = [
-            (
-                "INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?)"
-                " ON CONFLICT (session, path) DO UPDATE SET after_digest = excluded.after_digest",
-                (record.number, change.path, turn_id, change.after_digest, change.withheld, change.packed_before),
-            )
-        ]
-        if first_of_turn:
-            statements.insert(0, ("DELETE FROM changes WHERE session = ? AND turn != ?", (record.number, turn_id)))
-        self.database.commit(statements)
+        saving = (
+            "INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?)"
+            " ON CONFLICT (session, path) DO UPDATE SET after_digest = excluded.after_digest",
+            (record.number, change.path, turn_id, change.after_digest, change.withheld, change.packed_before),
+        )
+        self.database.commit(
+            [("DELETE FROM changes WHERE session = ? AND turn != ?", (record.number, turn_id)), saving]
+        )
 
-    def changes(self, record: Record, turn_id: str | None) -> list[SavedChange]:
-        sql = "SELECT path, after_digest, withheld, before FROM changes WHERE session = ? AND turn = ?"
-        return [SavedChange(*row) for row in self.database.query(sql, record.number, turn_id)]
+    def changes(self, record: Record) -> list[SavedChange]:
+        sql = "SELECT path, after_digest, withheld, before FROM changes WHERE session = ?"
+        return [SavedChange(*row) for row in self.database.query(sql, record.number)]
 
     def forget_changes(self, record: Record) -> None:
         self.database.commit([("DELETE FROM changes WHERE session = ?", (record.number,))])

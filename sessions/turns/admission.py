@@ -6,15 +6,16 @@ from typing import Final
 
 from protocol.content import Block, ImageBlock, ResourceBlock, TextBlock, text_of
 from protocol.errors import INVALID_PARAMS, LIMIT_EXCEEDED, REFUSED, RpcError
-from protocol.events import SessionChanged, TurnQueued, TurnSteered
+from protocol.events import TurnQueued, TurnSteered
 from protocol.methods import Submit
-from sessions.cache.entries import Cache
+from sessions.cache.cache import Cache
 from sessions.caller import Caller
-from sessions.providers.router import NO_PROVIDER, check_model, choose_model
+from sessions.providers.catalog import NO_PROVIDER, check_model
 from sessions.services import Services
 from sessions.session import Session
 from sessions.settings.schema import Settings
-from sessions.turns.runner import Runner, interrupted
+from sessions.turns.progress import interrupted
+from sessions.turns.runner import Runner
 from sessions.turns.turn import Turn
 
 MAX_QUEUE = 1_000
@@ -39,47 +40,43 @@ class Admission:
         settings = self.settings_for(session)
         environ = self._services.environ_for(caller.environ)
         self._services.learn_keys(settings, environ)
-        if len(session.turns) >= MAX_QUEUE or sum(turn.size for turn in session.turns) >= MAX_QUEUE_BYTES:
+        turns = self._runner.turns(session)
+        if len(turns) >= MAX_QUEUE or sum(turn.size for turn in turns) >= MAX_QUEUE_BYTES:
             limits = f"{MAX_QUEUE:,} turns or {MAX_QUEUE_BYTES >> 20} MiB"
             raise RpcError(LIMIT_EXCEEDED, f"the session's queue is full ({limits})")
         if queued.prompt is not None and queued.command != "reload":
-            if not (queued.model or session.record.model or choose_model(settings, environ)):
+            if not (queued.model or session.model(settings, environ) or any(turn.queued.model for turn in turns)):
                 raise RpcError(REFUSED, NO_PROVIDER)
-            if wanted.delivery == "steer" and session.turns and _takes_steering(session.turns[0], queued):
-                running = session.turns[0]
-                running.size += len(running.emit(TurnSteered(queued.prompt, wanted.key)).body)
-                return running.id
+            if wanted.delivery == "steer" and turns and _takes_steering(turns[0], queued):
+                turns[0].steer(TurnSteered(queued.prompt, wanted.key))
+                return turns[0].id
         if queued.model:
-            self.switch_model(session, queued.model)
-        for turn in [turn for turn in session.turns if turn.caller is None]:
-            self._runner.stop(turn, interrupted("Its client had not come back after a restart, and a new turn came."))
+            check_model(settings, queued.model)
+            if not turns:  # otherwise it switches when it starts, since those before it keep their model
+                session.change(model=queued.model)
+        abandoned = interrupted("Its client had not come back after a restart, and a new turn came.")
+        self._runner.stop([turn for turn in turns if turn.caller is None], abandoned)
         return self._runner.admit(session, queued, caller).id
 
     def client_returned(self, session: Session, caller: Caller) -> None:
         """Carry on the turns that have waited for this client's environment since a restart."""
-        waiting = [turn for turn in session.turns if turn.caller is None]
-        for turn in waiting:
-            if turn.queued.needs_env == caller.digest():
+        for turn in self._runner.turns(session):
+            if turn.caller is None and turn.queued.needs_env == caller.digest():
                 turn.caller = caller
         self._runner.advance(session)
 
     def settings_for(self, session: Session) -> Settings:
         """The settings that the session's next turn will have."""
-        entry = self._cache.get(session)
-        if entry is not None and entry.environment.is_open:
-            return entry.environment.settings
+        environment = self._cache.peek(session)
+        if environment is not None and environment.is_open:
+            return environment.settings
         return self._services.config.resolve(session.record.workspace).settings
-
-    def switch_model(self, session: Session, model: str) -> None:
-        if model != session.record.model:
-            check_model(self.settings_for(session), model)
-            session.change(SessionChanged(model=model))
 
 
 def _takes_steering(turn: Turn, message: TurnQueued) -> bool:
-    is_plain = not (message.command or message.goal) and message.mode in (None, turn.mode or turn.queued.mode)
-    same_model = message.model in (None, turn.session.record.model)
-    return is_plain and same_model and turn.talks_to_model and turn.launched and not (turn.stopping or turn.ending)
+    same_mode = message.mode in (None, turn.progress.mode or turn.queued.mode)
+    is_plain = not (message.command or message.goal) and message.model in (None, turn.session.record.model)
+    return is_plain and same_mode and turn.talks_to_model and turn.is_active and turn.phase != "stopping"
 
 
 def _parse(wanted: Submit, caller: Caller) -> TurnQueued:

@@ -1,12 +1,17 @@
 """Takes up the turns that the last daemon left open. Nothing that had begun is run again."""
 
+import structlog
 import trio
 
-from protocol.events import Notice, TurnQueued
+from protocol.events import TurnQueued
 from sessions.caller import Caller
+from sessions.registry import Registry
 from sessions.secrets import MASK
+from sessions.services import Services
 from sessions.session import Session
-from sessions.turns.runner import Runner, interrupted
+from sessions.store import StoreError
+from sessions.turns.progress import interrupted
+from sessions.turns.runner import Runner
 from sessions.turns.turn import Turn
 
 QUIET_WAIT_S = 1.5
@@ -23,28 +28,38 @@ def _open_turns(session: Session) -> list[Turn]:
             if entry.turn_id in admitted and isinstance(entry.event, TurnQueued):
                 turns[entry.turn_id] = Turn(session, entry, None if entry.event.needs_env else Caller())
             elif entry.turn_id in turns:
-                turns[entry.turn_id].note(entry.event)
+                turns[entry.turn_id].progress.note(entry)
         cursor = page[-1].seq
     return list(turns.values())
 
 
-def recover(runner: Runner, session: Session) -> None:
-    turns = _open_turns(session)
-    for turn in turns:
-        runner.enqueue(turn)
-    # Last first, since ending the first would launch the one behind it.
-    for turn in reversed(turns):
-        was_running = turn.mode is not None and not turn.parked
-        if was_running or session.record.parent is not None:
-            runner.stop(turn, interrupted("The daemon died while this turn ran."))
-        elif MASK in (turn.queued.code or ""):
-            runner.stop(turn, interrupted("The daemon restarted, and a credential in this code had not been stored."))
-    runner.advance(session)
+def recover(services: Services, registry: Registry, runner: Runner) -> None:
+    for record in services.store.records.with_open_turns():
+        try:
+            session = registry.of(record)
+            turns = _open_turns(session)
+        except StoreError as error:  # one session's trouble must not keep the others down
+            structlog.get_logger().error("recovery incomplete", session=record.id, error=str(error))
+            continue
+        for turn in sorted(turns, key=lambda turn: _why_lost(turn) is None):  # none may be launched by an ending
+            turn.read_back()
+            runner.enqueue(turn)
+            if cause := _why_lost(turn):
+                runner.stop([turn], interrupted(cause))
+        runner.advance(session)
+        services.spawn(_announce_wait, turns)
 
 
-async def announce_wait(session: Session) -> None:
+def _why_lost(turn: Turn) -> str | None:
+    if not turn.progress.is_resumable or turn.session.record.parent is not None:
+        return "The daemon died while this turn ran."
+    if MASK in (turn.queued.code or ""):
+        return "The daemon restarted, and a credential in this code had not been stored."
+    return None
+
+
+async def _announce_wait(turns: list[Turn]) -> None:
     """Say that a turn waits for its client, unless the client is back before anyone would wonder."""
     await trio.sleep(QUIET_WAIT_S)
-    waiting = next((turn for turn in session.turns if turn.caller is None and turn.ending is None), None)
-    if waiting is not None:
-        waiting.emit(Notice(WAITING))
+    if waiting := next((turn for turn in turns if turn.caller is None and turn.phase != "ended"), None):
+        waiting.notify(WAITING)

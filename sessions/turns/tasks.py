@@ -6,29 +6,30 @@ from protocol.content import Mode, TextBlock
 from protocol.events import TurnEnded, TurnQueued
 from sessions.agent.history import History
 from sessions.providers.messages import AssistantMessage
-from sessions.registry import Registry
-from sessions.session import Session
 from sessions.tools.function import ToolError
-from sessions.turns.running import TurnContext
 from sessions.turns.turn import Turn
 
 MAX_DEPTH = 2
+AT_ONCE = 4  # for each parent
 NARROWEST_FIRST = get_args(Mode)
 BRIEFING = (
     "<turnd>Another agent gave you this task, and will see only your last message. Make it a full report.</turnd>"
 )
 
 
-def prepare(registry: Registry, parent: TurnContext, prompt: str, mode: Mode | None) -> tuple[Session, TurnQueued]:
-    if parent.depth >= MAX_DEPTH:
+def prepare(parent: Turn, prompt: str, mode: Mode | None) -> tuple[TurnQueued, Mode]:
+    """The task's turn, and the mode that it may have."""
+    if _depth(parent) >= MAX_DEPTH:
         raise ToolError(f"tasks nest at most {MAX_DEPTH} deep: do this one yourself")
     if not prompt.strip():
         raise ToolError("a task needs a prompt")
-    narrowed = min(mode or parent.mode, parent.mode, key=NARROWEST_FIRST.index)
-    record = parent.turn.session.record
-    model = parent.model or record.model
-    session = registry.create(parent.workspace, "task", parent=record.number, mode=narrowed, model=model)
-    return session, TurnQueued([TextBlock(prompt), TextBlock(BRIEFING)])
+    widest = parent.progress.mode
+    assert widest is not None
+    return TurnQueued([TextBlock(prompt), TextBlock(BRIEFING)]), min(mode or widest, widest, key=NARROWEST_FIRST.index)
+
+
+def _depth(turn: Turn) -> int:
+    return 1 + _depth(turn.parent) if turn.parent else 0
 
 
 async def report(turn: Turn) -> str:

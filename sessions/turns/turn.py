@@ -1,40 +1,37 @@
-"""One turn, from admission to its end.
+"""One turn, from admission to its end. It owns its phase: others ask, and it moves."""
 
-Invariants:
-- All that is known of a turn's progress is a fold over its events (`note`), so a turn read back from the store
-  after a crash can be ended or carried on like a live one.
-- After `fence` the turn emits nothing, whatever its task still does.
-
-    queued → launched → stopping → fenced with an `ending` → settled → ended
-
-A turn may skip to fenced from any earlier state. One that is parked stays settled until the daemon exits, unless it
-is cancelled meanwhile.
-"""
-
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 import trio
-from msgspec.structs import replace
 
 from protocol import events
 from protocol.content import Mode
-from protocol.events import Event, Failure, Tokens, TurnEnded, TurnParked, TurnQueued
+from protocol.errors import INVALID_PARAMS, RpcError
+from protocol.events import Event, RequestClosed, RequestOpened, TurnEnded, TurnParked, TurnQueued
 from sessions.caller import Caller
 from sessions.session import Session
+from sessions.settings.schema import Settings
+from sessions.store import StoreError
 from sessions.store.log import Entry, headline
+from sessions.turns.phase import ACTIVE, Move, Phase, after, allows
+from sessions.turns.progress import Ending, Progress, interrupted
 
-if TYPE_CHECKING:
-    from sessions.turns.running import TurnContext
-
-Ending = TurnEnded | TurnParked
+APPROVAL_ANSWERS = ("allow_once", "allow_always", "deny")
 
 
 class Fenced(Exception):
-    """A task went on after its turn had ended."""
+    """A task went on after its turn had ended or been parked."""
+
+
+class Refused(Exception):
+    """A person said no. The message is their reason."""
 
 
 class Turn:
-    def __init__(self, session: Session, admitted: Entry, caller: Caller | None) -> None:
+    def __init__(
+        self, session: Session, admitted: Entry, caller: Caller | None, parent: "tuple[Turn, Settings] | None" = None
+    ) -> None:
+        """A task agent's turn has a `parent`, and that turn's settings."""
         assert admitted.turn_id is not None and isinstance(admitted.event, TurnQueued)
         self.session = session
         self.id = admitted.turn_id
@@ -43,107 +40,179 @@ class Turn:
         self.summary = headline(admitted.event)
         self.size = len(admitted.body)
         self.caller = caller  # None while a restarted daemon waits for the client to come back
-        self.parent: TurnContext | None = None  # of a task agent's turn
+        self.parent: Turn | None = parent[0] if parent else None
+        self.inherited = parent[1] if parent else None
+        self.progress = Progress()
+        self.scope = trio.CancelScope()  # of its task
+        self.ending: Ending | None = None  # how it is to leave its task, or how it did
+        self.store_failure: str | None = None  # why that is not committed yet
+        self._phase: Phase = "queued"
+        self._answers: dict[str, str | Refused] = {}
+        self._changed = trio.lowlevel.ParkingLot()
 
-        self.scope = trio.CancelScope()
-        self.launched = False
-        self.stopping: Ending | None = None  # how it is to end, once something has told it to stop
-        self.ending: Ending | None = None
-        self.settled = trio.Event()  # the ending is committed, or the first attempt at that has failed
-        self.ended = trio.Event()  # `turn.ended` is committed
-        self.store_failure: str | None = None
+    @property
+    def phase(self) -> Phase:
+        return self._phase
 
-        self.mode: Mode | None = None  # known once it has started
-        self.parked = False  # it had started, and is to be carried on
-        self.steps = 0
-        self.goal_rounds = 0
-        self.steered = False  # a message waits for the next step
-        self.mid_reply = False
-        self.tokens: Tokens | None = None
-        self.partial_output = ""
-        self._open_call: str | None = None
-        self._open_actions: dict[str, None] = {}
-        self._open_requests: dict[str, None] = {}
+    @property
+    def is_active(self) -> bool:
+        return self._phase in ACTIVE
+
+    @property
+    def root(self) -> "Turn":
+        """The turn that the user sees."""
+        return self.parent.root if self.parent else self
 
     @property
     def talks_to_model(self) -> bool:
         return self.queued.prompt is not None and self.queued.command is None
 
-    def why_it_cannot_park(self) -> str | None:
+    @property
+    def requests(self) -> dict[str, Entry]:
+        return {} if self._phase == "ended" else self.progress.requests
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Return once `condition` holds. It is tried at each move, answer and failed commit."""
+        while not condition():
+            await self._changed.park()
+
+    async def result(self) -> TurnEnded:
+        await self.until(lambda: self._phase == "ended" or self.store_failure)
+        if self.store_failure is not None:
+            raise StoreError(self.store_failure)
+        assert isinstance(self.ending, TurnEnded)
+        return self.ending
+
+    # Moves
+
+    def launch(self) -> bool:
+        """Whether it is ready for a task, which the caller then starts."""
+        if self.caller is None or self.store_failure or not allows(self._phase, "launch"):
+            return False
+        self.scope, self.ending = trio.CancelScope(), None
+        self._move("launch")
+        return True
+
+    def begin(self, mode: Mode) -> None:
+        self.emit(events.TurnStarted(mode, resumed=self.progress.mode is not None))
+        if self._phase == "starting":  # it may have been told to stop meanwhile
+            self._move("begin")
+
+    def read_back(self) -> None:
+        """All that an earlier daemon logged for it has been noted."""
+        if self.progress.mode is not None:
+            self._move("park")
+
+    def stop(self, ending: Ending) -> bool:
+        """Tell its task to stop, and return whether that is news. An end outranks parking; the first cause stands."""
+        if not isinstance(self.ending, TurnEnded):
+            self.ending = ending
+        if not allows(self._phase, "stop"):
+            return False
+        self._move("stop")
+        self.scope.cancel()
+        return True
+
+    def finish(self, ending: Ending) -> bool:
+        """Fence its task, and return whether there is something new to `commit`."""
+        ending = self.ending or ending
+        if isinstance(ending, TurnParked) and self._phase == "stopping" and (obstacle := self._cannot_park()):
+            ending = interrupted(f"The daemon stopped {obstacle}.")
+        move: Move = "park" if isinstance(ending, TurnParked) else "end"
+        if not allows(self._phase, move):
+            return False
+        self.ending = ending
+        self._move(move)
+        self.scope.cancel()
+        return True
+
+    def commit(self) -> None:
+        assert self.ending is not None
+        try:
+            self._append(*self.progress.last_events(self.ending))
+            self.store_failure = None
+        except StoreError as error:
+            self.store_failure = str(error)
+        self._changed.unpark_all()
+
+    def _cannot_park(self) -> str | None:
         """A parked turn is carried on by asking the model again, which must repeat nothing."""
-        if self.mid_reply:
+        if self.progress.mid_reply:
             return "in the middle of a reply, which had outlasted turns.drain_ms"
-        if self.parent is not None or (self.queued.code is not None and self.mode is not None):
+        if self.parent is not None or (self.queued.code is not None and self.progress.mode is not None):
             return "before this had finished"
         return None
 
+    def _move(self, move: Move) -> None:
+        self._phase = after(self._phase, move)
+        self._changed.unpark_all()
+
+    # Events
+
     def check_fence(self) -> None:
-        if self.ending is not None:
+        if self._phase not in ACTIVE:
             raise Fenced
 
-    def emit(self, event: Event) -> Entry:
+    def emit(self, event: Event) -> None:
+        """A task agent's actions and usage also show in the turn that the user sees."""
         self.check_fence()
-        [entry] = self.session.log.append(self.id, event)
-        self.note(event)
-        return entry
+        self._append(event)
+        if self.parent is None:
+            return
+        if isinstance(event, events.ActionStarted | events.ActionEnded):
+            self.root.emit(event)
+        elif isinstance(event, events.Usage):
+            self.root.emit(events.Usage(event.tokens, event.model, event.context_window, side=True))
 
-    def note(self, event: Event) -> None:
-        match event:
-            case events.Text() | events.Thought():
-                self.mid_reply = True
-            case events.ReplyEnded():
-                self.mid_reply = False
-                self.steps += 1
-            case events.Usage(tokens=more):
-                so_far = self.tokens or Tokens()
-                self.tokens = Tokens(
-                    so_far.input + more.input, so_far.output + more.output, so_far.cached + more.cached
-                )
-            case events.TurnStarted():
-                self.mode, self.parked = event.mode, False
-            case events.CallStarted():
-                self._open_call = event.call_id
-            case events.CallEnded():
-                self._open_call = None
-            case events.ActionStarted():
-                self._open_actions[event.action.id] = None
-            case events.ActionEnded():
-                self._open_actions.pop(event.action_id, None)
-            case events.RequestOpened():
-                self._open_requests[event.request_id] = None
-            case events.RequestClosed():
-                self._open_requests.pop(event.request_id, None)
-            case events.TurnSteered() | events.SteeringTaken():
-                self.steered = isinstance(event, events.TurnSteered)
-            case events.GoalJudged():
-                self.goal_rounds += 1
-            case events.TurnParked():
-                self.parked = self.mode is not None
+    def notify(self, text: str) -> None:
+        """Tell the user something, in any phase but the last."""
+        if self._phase == "ended":
+            raise Fenced
+        self._append(events.Notice(text))
 
-    def fence(self, ending: Ending) -> None:
-        self.ending = ending
-        self.scope.cancel()
-        for request_id in self._open_requests:
-            self.session.requests.pop(request_id, None)
+    def steer(self, message: events.TurnSteered) -> None:
+        self.size += len(self._append(message)[0].body)
 
-    def commit_ending(self) -> None:
-        assert self.ending is not None
-        for entry in self.session.log.append(self.id, *self.last_events(self.ending)):
-            self.note(entry.event)
+    def _append(self, *new: Event) -> list[Entry]:
+        entries = self.session.log.append(self.id, *new, first=self.progress.note)
+        move: Move = "wait" if self.progress.requests else "wake"
+        if allows(self._phase, move):
+            self._move(move)
+        return entries
 
-    def last_events(self, ending: Ending) -> list[Event]:
-        """What closes all that the turn has open, then the ending itself. They are committed together."""
-        closing: list[Event] = [events.RequestClosed(request_id) for request_id in self._open_requests]
-        closing += [events.ActionEnded(action_id, "interrupted", failed=True) for action_id in self._open_actions]
-        if self._open_call is not None:
-            closing.append(events.CallEnded(self._open_call, self.partial_output, _why_call_was_cut(ending)))
-        return [*closing, replace(ending, usage=self.tokens) if isinstance(ending, TurnEnded) else ending]
+    # People
 
+    async def ask(self, opened: RequestOpened) -> str:
+        """Wait for a person's answer. Raises Refused."""
+        request_id = opened.request_id
+        self.emit(opened)
+        try:
+            await self.until(lambda: request_id in self._answers)
+        finally:
+            if request_id in self.requests:
+                self.emit(RequestClosed(request_id))
+        if isinstance(answer := self._answers.pop(request_id), Refused):
+            raise answer
+        return answer
 
-def _why_call_was_cut(ending: Ending) -> Failure:
-    caution = "Some of its effects may have happened: check before repeating them."
-    if isinstance(ending, TurnParked):
-        return Failure("interrupted", f"The daemon restarted while this ran. {caution}")
-    if ending.error is None:
-        return Failure("cancelled", f"Interrupted: the user cancelled the turn. {caution}")
-    return Failure(ending.error.kind, f"Interrupted: {ending.error.message} {caution}")
+    def answer(self, request_id: str, answer: str, reason: str | None) -> None:
+        """Close an open request, and the others that the answer settles."""
+        opened = self._opened(request_id)
+        is_approval = opened.action is not None
+        if is_approval and answer not in APPROVAL_ANSWERS:
+            raise RpcError(INVALID_PARAMS, f"an approval's answer is one of {', '.join(APPROVAL_ANSWERS)}")
+        granted = opened.rules if answer == "allow_always" else []
+        if granted:
+            self.session.grant(granted)
+        self._append(RequestClosed(request_id, answer))
+        refuses = answer == "deny" and (is_approval or reason is not None)
+        self._answers[request_id] = Refused(reason or "the user said no") if refuses else answer
+        self._changed.unpark_all()
+        for other in list(self.requests) if granted else ():
+            if (rules := self._opened(other).rules) and set(rules) <= set(granted):
+                self.answer(other, "allow_once", None)
+
+    def _opened(self, request_id: str) -> RequestOpened:
+        opened = self.requests[request_id].event
+        assert isinstance(opened, RequestOpened)
+        return opened

@@ -288,11 +288,11 @@ def test_undo_reverts_the_last_turn_and_refuses_a_file_that_changed_since(turnd)
     assert sorted(client.call("_turnd/undo", sessionId=session)["reverted"]) == [str(new), str(old)]
     assert old.read_text() == "one" and not new.exists()
     client.call("_turnd/attach", sessionId=session)
-    for cells in ([], ["await write('earlier', '')", "1"]):
-        for cell in cells:
-            client.eval(session, cell, mode="yolo")
-        with pytest.raises(Refused, match="nothing to undo"):
-            client.call("_turnd/undo", sessionId=session)
+    with pytest.raises(Refused, match="nothing to undo"):
+        client.call("_turnd/undo", sessionId=session)
+    for cell in ("await write('earlier', '')", "1"):
+        client.eval(session, cell, mode="yolo")
+    assert client.call("_turnd/undo", sessionId=session)["reverted"] == [str(turnd.workspace / "earlier")]
 
 
 def test_prune_gives_disk_back_and_spares_sessions_in_use(turnd):

@@ -48,6 +48,16 @@ def test_every_call_has_one_result_wherever_turns_are_cut(turns, random):
                     log.append(
                         f"{name}-{index}", events.TurnQueued([TextBlock("never")]), events.TurnEnded("cancelled")
                     )
+                if random.random() < 0.1:  # an earlier release began a parked command again without `resumed`
+                    log.append(name, events.TurnParked())
+                    log.append(name, events.TurnStarted("ask", resumed=random.random() < 0.8))
+                if random.random() < 0.1 and isinstance(event, events.SteeringTaken):
+                    await incremental.catch_up()
+                    kept = tail_length(incremental.messages, random.choice([500, 2_000, 20_000]))
+                    tail = incremental.messages[len(incremental.messages) - kept :]
+                    log.append(name, events.Compacted("summary", 0, incremental.seq_of_last(kept)))
+                    await incremental.catch_up()
+                    assert incremental.messages[len(incremental.messages) - kept :] == tail
                 if random.random() < 0.3:
                     await incremental.catch_up()
             log.append(name, events.TurnEnded("interrupted"))

@@ -4,7 +4,7 @@ import os
 import random
 import signal
 from collections import Counter
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import psutil
 import pytest
@@ -12,10 +12,11 @@ import trio
 import trio.testing
 
 from protocol import events
+from protocol.errors import RpcError
 from protocol.methods import Submit
 from protocol.paths import Paths
 from sandbox.types import SandboxUnavailable
-from sessions.cache import variables as worker
+from sessions.cache import variables
 from sessions.caller import Caller
 from sessions.engine import Engine
 from sessions.secrets import Secrets
@@ -24,17 +25,20 @@ from sessions.settings.loader import Config
 from sessions.store.store import Store
 from tests.support.daemon import is_running
 
-CONFIG = 'mode = "yolo"\n[turns]\ncancel_grace_ms = 100\n[cache]\nmax_environments = 2\nidle_ttl_ms = 1\n'
+CONFIG = """mode = "yolo"
+turns = {cancel_grace_ms = 100, drain_ms = 50}
+cache = {max_environments = 2, idle_ttl_ms = 1}"""
 WEDGE = "import time\n\ndef wedge(seconds: float) -> None:\n    time.sleep(seconds)\n"
 CELLS = ["var n = (globalThis.n ?? 0) + 1", "1", "await wedge(0.3)", "await ask('?')", "for (;;) await plan([])", "x.y"]
+CELLS += ["await write('note', `${Math.random()}`)"]
 
 
 @asynccontextmanager
-async def running_engine(home, config=CONFIG):
-    (home / "extensions").mkdir()
+async def running_engine(home, config=CONFIG, db=":memory:"):
+    (home / "extensions").mkdir(exist_ok=True)
     (home / "extensions/wedge.py").write_text(WEDGE)
     (home / "config.toml").write_text(config)
-    paths, store = Paths({"TURND_HOME": str(home)}), Store(":memory:")
+    paths, store = Paths({"TURND_HOME": str(home)}), Store(db)
     async with trio.open_nursery() as nursery:
         engine = Engine(Services(nursery, store, Config(paths), paths, {}, Secrets()))
         yield engine
@@ -44,14 +48,15 @@ async def running_engine(home, config=CONFIG):
 
 
 def submit(engine, session, code):
-    return session.turn(engine.admission.submit(session, Submit(session.id, code=code), Caller()))
+    engine._admission.submit(session, Submit(session.id, code=code), Caller())
+    return engine.turns(session)[-1]
 
 
 async def evaluate(engine, session, code):
     seen = []
     session.log.watchers.append(seen.append)
     turn = submit(engine, session, code)
-    await turn.settled.wait()
+    await turn.result()
     session.log.watchers.pop()
     outputs = [entry.event.output for entry in seen if isinstance(entry.event, events.CallEnded)]
     return turn.ending.error or outputs[0]
@@ -65,7 +70,7 @@ async def until(condition):
 
 async def test_a_sandbox_that_cannot_be_built_is_tried_twice(tmp_path):
     async with running_engine(tmp_path) as engine:
-        forks, session = engine.services.forks, engine.registry.create(str(tmp_path), "test")
+        forks, session = engine._services.forks, engine.create(str(tmp_path), "test")
         spawn, failures = forks.spawn, [SandboxUnavailable("no memory")] * 3
 
         async def flaky_spawn():
@@ -81,9 +86,9 @@ async def test_a_sandbox_that_cannot_be_built_is_tried_twice(tmp_path):
 
 async def test_a_snapshot_that_kills_every_worker_fails_one_turn_and_leaves_none_behind(tmp_path):
     async with running_engine(tmp_path) as engine:
-        forks, session = engine.services.forks, engine.registry.create(str(tmp_path), "test")
+        forks, session = engine._services.forks, engine.create(str(tmp_path), "test")
         await evaluate(engine, session, "var x = 1")
-        await engine.housekeeping.close(session)
+        await engine.close(session)
         spawn, doomed = forks.spawn, []
 
         async def spawn_doomed():
@@ -101,40 +106,39 @@ async def test_a_snapshot_that_kills_every_worker_fails_one_turn_and_leaves_none
 
 async def test_a_turn_cancelled_while_it_waits_for_the_lock_ends_once(tmp_path):
     async with running_engine(tmp_path) as engine:
-        session = engine.registry.create(str(tmp_path), "test")
-        entry = await engine.cache.acquire(session)
-        waiter = submit(engine, session, "1")
-        await trio.testing.wait_all_tasks_blocked()
-        engine.runner.stop(waiter, events.TurnEnded("cancelled"))
-        await waiter.settled.wait()
-        assert [type(e.event) for e in session.log.read(0)] == [events.TurnQueued, events.TurnEnded]
-        assert entry.lock.held and not entry.condemned
-        engine.cache.release(entry)
+        session = engine.create(str(tmp_path), "test")
+        async with engine._cache.hold(session):
+            waiter = submit(engine, session, "1")
+            await trio.testing.wait_all_tasks_blocked()
+            engine.cancel([waiter])
+            await waiter.result()
+            assert [type(e.event) for e in session.log.read(0)] == [events.TurnQueued, events.TurnEnded]
+            entry = engine._cache.entries.get(session)
+            assert entry.lock.held and not entry.condemned
 
 
 async def test_a_handover_costs_no_poll_interval(tmp_path):
     async with running_engine(tmp_path, "[turns]\nlock_poll_ms = 60000") as engine:
-        session = engine.registry.create(str(tmp_path), "test")
-        entry = await engine.cache.acquire(session)
-        waiter = submit(engine, session, "1")
-        await trio.testing.wait_all_tasks_blocked()
-        engine.cache.remove(entry)
-        engine.cache.release(entry)
+        session = engine.create(str(tmp_path), "test")
+        async with engine._cache.hold(session) as first:
+            waiter = submit(engine, session, "1")
+            await trio.testing.wait_all_tasks_blocked()
+            engine._cache.drop(session)
         with trio.fail_after(30):
-            await waiter.settled.wait()
-        assert waiter.ending.status == "completed" and engine.cache.get(session) is not entry
+            await waiter.result()
+        assert waiter.ending.status == "completed" and engine._cache.peek(session) is not first
 
 
 async def test_saving_does_not_give_way_for_ever(tmp_path, monkeypatch):
-    monkeypatch.setattr(worker, "SAVE_DELAY_S", 3600)
+    monkeypatch.setattr(variables, "SAVE_DELAY_S", 3600)
     async with running_engine(tmp_path) as engine:
-        session = engine.registry.create(str(tmp_path), "test")
+        session = engine.create(str(tmp_path), "test")
         await evaluate(engine, session, "var early = 1")
         await evaluate(engine, session, "1")
-        assert await engine.services.store.snapshot(session.record) is None
-        monkeypatch.setattr(worker, "MAX_UNSAVED_S", 0)
+        assert await engine._services.store.snapshot(session.record) is None
+        monkeypatch.setattr(variables, "MAX_UNSAVED_S", 0)
         await evaluate(engine, session, "1")
-        assert b"early" in await engine.services.store.snapshot(session.record)
+        assert b"early" in await engine._services.store.snapshot(session.record)
 
 
 class Ledger:
@@ -150,7 +154,11 @@ class Ledger:
         event, turn = entry.event, entry.turn_id
         if self.ends[turn]:
             self.faults.append(f"{event} after the end of its turn")
-        if isinstance(event, events.TurnQueued):
+        if turn is None:
+            return
+        if isinstance(event, events.TurnParked):
+            self.running = None
+        elif isinstance(event, events.TurnQueued):
             self.queued.append(turn)
         elif isinstance(event, events.TurnEnded):
             self.ends[turn] += 1
@@ -165,49 +173,80 @@ class Ledger:
             self.faults.append(f"{event} from a turn that does not run")
 
 
+async def refusable(verb, *args):
+    with suppress(RpcError):
+        await verb(*args)
+
+
+async def make_mischief(engine, dice, sessions, home):
+    async def fork(session):
+        sessions.append(await engine.fork(session, None))
+
+    rare = ["kill", "freeze", "reap", "reload", "wait", "close", "fork", "undo", "delete", "answer"]
+    async with trio.open_nursery() as chores:
+        for _ in range(110):
+            while len(live := [session for session in sessions if not session.deleted]) < 3:
+                sessions.append(engine.create(str(home), "test"))
+            session = dice.choice(live[:4])
+            environment, turns = engine._cache.peek(session), engine.turns(session)
+            match dice.choice(["submit"] * 7 + ["cancel"] * 4 + rare):
+                case "submit":
+                    submit(engine, session, dice.choice(CELLS))
+                case "cancel" if turns:
+                    engine.cancel([turns[0] if dice.random() < 0.7 else dice.choice(turns)])
+                case "answer":
+                    for request_id in list(engine.requests(session)):
+                        engine.answer(session, request_id, "yes")
+                case "kill" | "freeze" as harm if environment and (pid := environment.variables.pid):
+                    os.kill(pid, signal.SIGKILL if harm == "kill" else signal.SIGSTOP)
+                case "reap" | "reload" as verb:
+                    chores.start_soon(getattr(engine, verb))
+                case "close" | "undo" | "delete" as verb:
+                    chores.start_soon(refusable, getattr(engine, verb), session)
+                case "fork":
+                    chores.start_soon(refusable, fork, session)
+            await trio.sleep(dice.choice([0, 0, 0.002, 0.02]))
+        for session in sessions:  # an endless cell would keep a chore waiting for its lock
+            engine.cancel(engine.turns(session))
+    for session in [session for session in sessions if not session.deleted][:3]:  # work for the drain to find
+        for code in dice.sample(CELLS, 2):
+            submit(engine, session, code)
+    await trio.sleep(dice.choice([0, 0.01]))
+
+
 @pytest.mark.parametrize("seed", range(4))
 async def test_any_mix_of_mishaps_keeps_the_invariants(tmp_path, seed):
-    dice = random.Random(seed)
-    async with running_engine(tmp_path) as engine:
-        ledgers = {engine.registry.create(str(tmp_path), "test"): Ledger() for _ in range(3)}
-        for session, ledger in ledgers.items():
-            await evaluate(engine, session, "1")
-            session.log.watchers.append(ledger)
-        async with trio.open_nursery() as chores:
-            for _ in range(200):
-                session = dice.choice(list(ledgers))
-                entry = engine.cache.get(session)
-                match dice.choice(["submit"] * 3 + ["cancel"] * 3 + ["kill", "freeze", "reap", "reload", "wait"]):
-                    case "submit":
-                        submit(engine, session, dice.choice(CELLS))
-                    case "cancel" if session.turns:
-                        victim = session.turns[0] if dice.random() < 0.7 else dice.choice(session.turns)
-                        engine.runner.stop(victim, events.TurnEnded("cancelled"))
-                    case "kill" | "freeze" as harm if entry and (pid := entry.environment.variables.pid):
-                        os.kill(pid, signal.SIGKILL if harm == "kill" else signal.SIGSTOP)
-                    case "reap":
-                        chores.start_soon(engine.reaper.sweep)
-                    case "reload":
-                        chores.start_soon(engine.reloader.reload)
-                await trio.sleep(dice.choice([0, 0, 0.002, 0.02]))
-            for session in ledgers:
-                await engine.housekeeping.close(session)
-        for session, ledger in ledgers.items():
+    dice, db, sessions = random.Random(seed), str(tmp_path / "turnd.db"), []
+    for _ in range(2):  # each daemon is drained with work under way, and the next takes it up
+        async with running_engine(tmp_path, db=db) as engine:
+            sessions = [engine.session(session.id) for session in sessions if not session.deleted]
+            await make_mischief(engine, dice, sessions, tmp_path)
+    async with running_engine(tmp_path, db=db) as engine:
+        sessions = [engine.session(session.id) for session in sessions if not session.deleted]
+        for session in sessions:
+            await engine.close(session)
             assert await evaluate(engine, session, "'alive'") == "alive"
+            ledger, cursor = Ledger(), 0
+            while page := session.log.read(cursor):
+                cursor = page[-1].seq
+                for entry in page:
+                    ledger(entry)
             assert ledger.faults == [] and [ledger.ends[turn] for turn in ledger.queued] == [1] * len(ledger.queued)
+        owners = engine._store.database.query("SELECT DISTINCT position >> 32 FROM events")
+        assert {number for (number,) in owners} == {session.record.number for session in sessions}
 
         def workers_are_the_owned_ones():
-            owned = {entry.environment.variables.pid for entry in engine.cache.entries()} - {None}
-            alive = {child.pid for child in psutil.Process(engine.services.forks.pid).children()}
-            return alive == owned and engine.cache.outstanding == 0
+            owned = {entry.environment.variables.pid for entry in engine._cache.entries.all()} - {None}
+            alive = {child.pid for child in psutil.Process(engine._services.forks.pid).children()}
+            return alive == owned and engine._cache.entries.outstanding == 0
 
         await until(workers_are_the_owned_ones)
 
 
 async def test_only_the_variables_that_reach_a_secret_are_withheld_from_a_snapshot(tmp_path):
     async with running_engine(tmp_path) as engine:
-        session = engine.registry.create(str(tmp_path), "test")
-        engine.services.secrets.add("top-secret")
+        session = engine.create(str(tmp_path), "test")
+        engine._services.secrets.add("top-secret")
         await evaluate(
             engine,
             session,
@@ -218,24 +257,24 @@ async def test_only_the_variables_that_reach_a_secret_are_withheld_from_a_snapsh
             var instance = new Leaky, fine = Object.assign(new Fine, {shared, half: "😀"[0]})
         """,
         )
-        await engine.housekeeping.close(session)
-        assert b"top-secret" not in await engine.services.store.snapshot(session.record)
+        await engine.close(session)
+        assert b"top-secret" not in await engine._services.store.snapshot(session.record)
         assert await evaluate(engine, session, "[secret, ring, keyed, Leaky, instance].some(x => x)") == "false"
         assert await evaluate(engine, session, "fine.f() === 1 && fine.shared === shared && fine.half.length") == "1"
 
 
 async def test_a_snapshot_under_way_does_not_outlive_its_deleted_session(tmp_path, monkeypatch):
     async with running_engine(tmp_path) as engine:
-        session = engine.registry.create(str(tmp_path), "test")
+        session = engine.create(str(tmp_path), "test")
         packed = trio.Event()
 
         async def pack_while_it_is_deleted(snapshot):
             with trio.CancelScope(shield=True):
-                await engine.housekeeping.delete(session)
+                await engine.delete(session)
             packed.set()
             return snapshot
 
-        monkeypatch.setattr(worker, "pack", pack_while_it_is_deleted)
+        monkeypatch.setattr(variables, "pack", pack_while_it_is_deleted)
         await evaluate(engine, session, "var x = 1")
         await packed.wait()
-        assert engine.services.store.database.query("SELECT * FROM snapshots") == []
+        assert engine._services.store.database.query("SELECT * FROM snapshots") == []

@@ -7,33 +7,29 @@ import trio
 
 from protocol import VERSION
 from protocol.methods import EnvironmentStatus, Status
+from sessions.cache.cache import Cache
 from sessions.cache.entries import CacheEntry
-from sessions.engine import Engine
+from sessions.services import Services
+from sessions.turns.runner import Runner
 
 MEMORY_FRESH_S = 1.0  # measuring costs about a millisecond per process, so a client that polls gets a recent figure
 
 
-def _state(entry: CacheEntry) -> Literal["idle", "running", "waiting", "condemned"]:
-    if entry.condemned:
-        return "condemned"
-    if entry.session.requests:
-        return "waiting"
-    return "running" if entry.session.has_work else "idle"
-
-
 class StatusSampler:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, services: Services, cache: Cache, runner: Runner) -> None:
+        self._services = services
+        self._cache = cache
+        self._runner = runner
         self._started = trio.current_time()
         self._memory: dict[int, int] = {}
         self._measured_at = float("-inf")
         self._measured_workers: set[int | None] = set()
 
     async def sample(self) -> Status:
-        engine, services = self._engine, self._engine.services
-        workers = {entry.environment.variables.pid for entry in engine.cache.entries()}
+        services, entries = self._services, self._cache.entries
+        workers = {entry.environment.variables.pid for entry in entries.all()}
         if workers != self._measured_workers or trio.current_time() - self._measured_at > MEMORY_FRESH_S:
-            self._memory = await engine.reaper.memory()
+            self._memory = await self._cache.reaper.memory()
             self._measured_at, self._measured_workers = trio.current_time(), workers
         now = trio.current_time()
         return Status(
@@ -45,13 +41,18 @@ class StatusSampler:
             memory_bytes=sum(self._memory.values()),
             memory_budget_bytes=services.config.settings.cache.rss_budget_mb << 20,
             confinement=services.forks.confinement,
-            queued=engine.runner.queued,
-            outstanding=engine.cache.outstanding,
-            environments=[self._describe(entry, now) for entry in engine.cache.entries()],
+            queued=self._runner.queued,
+            outstanding=entries.outstanding,
+            environments=[self._describe(entry, now) for entry in entries.all()],
         )
 
     def _describe(self, entry: CacheEntry, now: float) -> EnvironmentStatus:
-        session, state, pid = entry.session, _state(entry), entry.environment.variables.pid
+        session, pid = entry.session, entry.environment.variables.pid
+        turns = self._runner.turns(session)
+        is_active = bool(turns) and turns[0].is_active
+        state: Literal["idle", "running", "waiting", "condemned"] = "condemned" if entry.condemned else "idle"
+        if is_active and not entry.condemned:
+            state = "waiting" if turns[0].phase == "waiting" else "running"
         return EnvironmentStatus(
             session_id=session.id,
             name=session.record.name,
@@ -60,7 +61,7 @@ class StatusSampler:
             state=state,
             worker_pid=pid,
             worker_bytes=self._memory.get(pid, 0) if pid else 0,
-            queued=session.queued,
+            queued=len(turns) - is_active,
             idle_ms=int((now - entry.idle_since) * 1000) if state == "idle" else 0,
             jobs=entry.environment.toolbox.jobs(),
         )

@@ -1,0 +1,69 @@
+"""Closing, deleting and pruning sessions."""
+
+import time
+
+import trio
+
+from protocol.events import TurnEnded
+from sessions.cache.cache import Cache
+from sessions.registry import Registry
+from sessions.services import Services
+from sessions.session import Session
+from sessions.store import StoreError
+from sessions.turns.runner import Runner
+
+PRUNE_BATCH = 100
+
+
+class Removal:
+    def __init__(self, services: Services, registry: Registry, cache: Cache, runner: Runner) -> None:
+        self._services = services
+        self._store = services.store
+        self._registry = registry
+        self._cache = cache
+        self._runner = runner
+
+    async def close(self, session: Session) -> None:
+        await self._cancel_turns(session)
+        if (used := self._cache.peek(session)) is None:
+            return
+        async with self._cache.hold(session) as environment:
+            await environment.variables.save()
+            self._cache.drop(session)
+        self._services.count("evictions.closed")
+        await used.wait_closed()
+
+    async def delete(self, session: Session) -> None:
+        """Remove all that belongs to the session. `Store.shrink` then gives its space back."""
+        session.deleted = True  # no turn is admitted from here on
+        try:
+            with trio.CancelScope(shield=True):  # a client that leaves must not leave half a session
+                await self._cancel_turns(session)
+                self._cache.drop(session)
+                for child in self._store.records.children(session.record):
+                    await self.delete(self._registry.of(child))
+                self._store.records.delete(session.record)
+        except StoreError:
+            session.deleted = False
+            raise
+
+    async def prune(self, older_than_s: float) -> int:
+        removed, before = 0, (time.time() - older_than_s, 0)
+        while batch := self._store.records.recent(None, before, PRUNE_BATCH):
+            before = (batch[-1].updated_at, batch[-1].number)
+            for record in batch:
+                session = self._registry.of(record)
+                environment = self._cache.peek(session)
+                has_jobs = environment and environment.toolbox.jobs()
+                if not (self._runner.turns(session) or session.log.watchers or has_jobs or session.deleted):
+                    await self.delete(session)
+                    removed += 1
+            await self._store.flusher.checkpoint()
+        await self._store.shrink()
+        return removed
+
+    async def _cancel_turns(self, session: Session) -> None:
+        turns = list(self._runner.turns(session))
+        self._runner.stop(turns, TurnEnded("cancelled"))
+        for turn in turns:
+            await turn.result()
