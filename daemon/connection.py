@@ -59,5 +59,5 @@ class Connection:
 
     def close(self) -> None:
         self.everyone.remove(self)
-        for subscription in list(self.subscriptions.values()):
-            self.unsubscribe(subscription.session)
+        while self.subscriptions:
+            self.subscriptions.popitem()[1].close()

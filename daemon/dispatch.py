@@ -10,11 +10,14 @@ from daemon.acp import methods as acp
 from daemon.connection import Connection
 from protocol import errors
 from protocol.errors import RpcError
+from protocol.methods import METHODS
 from protocol.peer import Handler, Methods, method_table
 from sessions.cache.reload import ReloadIncomplete
 from sessions.providers.messages import ProviderError
 from sessions.settings.loader import SettingsError
 from sessions.store import StoreError
+
+ACP_SESSION_METHODS = "new load resume prompt cancel list_ close delete set_mode set_config_option"
 
 
 def _typed(method: Callable[[Connection, Any], Awaitable[object]]) -> Handler:
@@ -35,34 +38,8 @@ def _typed(method: Callable[[Connection, Any], Awaitable[object]]) -> Handler:
 
 
 def all_methods() -> Methods:
-    methods: dict[str, Callable[[Connection, Any], Awaitable[object]]] = {
-        "initialize": acp.initialize,
-        "session/new": acp.new_session,
-        "session/load": acp.load_session,
-        "session/resume": acp.resume_session,
-        "session/prompt": acp.prompt,
-        "session/cancel": acp.cancel,
-        "session/list": acp.list_sessions,
-        "session/close": acp.close_session,
-        "session/delete": acp.delete_session,
-        "session/set_mode": acp.set_mode,
-        "session/set_config_option": acp.set_config_option,
-        "_turnd/open": own.open_session,
-        "_turnd/submit": own.submit,
-        "_turnd/attach": own.attach,
-        "_turnd/detach": own.detach,
-        "_turnd/cancel": own.cancel,
-        "_turnd/answer": own.answer,
-        "_turnd/sessions": own.list_sessions,
-        "_turnd/fork": own.fork,
-        "_turnd/prune": own.prune,
-        "_turnd/undo": own.undo,
-        "_turnd/status": own.get_status,
-        "_turnd/metrics": own.get_metrics,
-        "_turnd/reap": own.reap,
-        "_turnd/reload": own.reload,
-        "_turnd/set_provider": own.set_provider,
-        "_turnd/trust": own.trust,
-        "_turnd/shutdown": own.shutdown,
-    }
+    """Each handler has the name of its method."""
+    methods = {"initialize": acp.initialize}
+    methods |= {f"session/{name.rstrip('_')}": getattr(acp, name) for name in ACP_SESSION_METHODS.split()}
+    methods |= {name: getattr(own, name.removeprefix("_turnd/")) for name in METHODS}
     return method_table({name: _typed(method) for name, method in methods.items()})

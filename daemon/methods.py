@@ -6,9 +6,9 @@ from functools import partial
 import msgspec
 import trio
 
-from daemon import metrics
 from daemon.connection import Connection
 from daemon.event_view import EventView, event_params
+from daemon.metrics import exposition
 from protocol import methods as wire
 from protocol.errors import INVALID_PARAMS, NOT_FOUND, RpcError
 from sessions.registry import normal_workspace
@@ -18,18 +18,7 @@ from sessions.turns.turn import Turn
 
 
 def _info(record: Record) -> wire.SessionInfo:
-    return wire.SessionInfo(
-        session_id=record.id,
-        name=record.name,
-        title=record.title,
-        workspace=record.workspace,
-        channel=record.channel,
-        external_id=record.external_id,
-        mode=record.mode,
-        model=record.model,
-        created_at=record.created_at,
-        updated_at=record.updated_at,
-    )
+    return msgspec.convert({"sessionId": record.id, **msgspec.to_builtins(record)}, wire.SessionInfo)
 
 
 def _pending(turn: Turn) -> wire.PendingTurn:
@@ -39,7 +28,7 @@ def _pending(turn: Turn) -> wire.PendingTurn:
     return pending
 
 
-async def open_session(client: Connection, params: wire.Open) -> wire.Opened:
+async def open(client: Connection, params: wire.Open) -> wire.Opened:
     session, created = client.engine.open(params)
     mode, models = client.engine.choices(session, client.caller(session))
     return wire.Opened(_info(session.record), created, session.log.seq, mode, next(iter(models), None))
@@ -80,7 +69,7 @@ async def answer(client: Connection, params: wire.Answer) -> wire.Answered:
     return wire.Answered(client.engine.answer(session, params.request_id, params.answer, params.reason))
 
 
-async def list_sessions(client: Connection, params: wire.ListSessions) -> wire.SessionPage:
+async def sessions(client: Connection, params: wire.ListSessions) -> wire.SessionPage:
     try:
         before = msgspec.json.decode(params.cursor, type=tuple[float, wire.Cursor]) if params.cursor else NEWEST
     except msgspec.DecodeError:
@@ -106,14 +95,14 @@ async def undo(client: Connection, params: wire.SessionRef) -> wire.Undone:
     return wire.Undone(await client.engine.undo(client.engine.session(params.session_id)))
 
 
-async def get_status(client: Connection, params: wire.Empty) -> wire.Status:
+async def status(client: Connection, params: wire.Empty) -> wire.Status:
     return await client.engine.status()
 
 
-async def get_metrics(client: Connection, params: wire.Empty) -> wire.Metrics:
+async def metrics(client: Connection, params: wire.Empty) -> wire.Metrics:
     sample = await client.engine.status()
     counts = client.engine.counts.copy()
-    return wire.Metrics(await trio.to_thread.run_sync(metrics.exposition, sample, counts))
+    return wire.Metrics(await trio.to_thread.run_sync(exposition, sample, counts))
 
 
 async def reap(client: Connection, params: wire.Empty) -> wire.Reaped:

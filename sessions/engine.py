@@ -1,6 +1,6 @@
 """All that the daemon can ask of sessions. A verb that acknowledges new work has synced it when it returns."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 
 import structlog
@@ -36,8 +36,8 @@ class Engine:
         self._store = services.store
         self._registry = registry = Registry(services)
         self._cache = cache = Cache(services)
-        self._reloader = Reloader(services, cache)
-        self._runner = runner = Runner(services, registry, cache, self._reloader)
+        reloader = Reloader(services, cache)
+        self._runner = runner = Runner(services, registry, cache, reloader)
         self._admission = Admission(services, cache, runner)
         self._removal = Removal(services, registry, cache, runner)
 
@@ -49,7 +49,7 @@ class Engine:
             registry.recent,
         )
         self.turns, self.client_returned = runner.turns, self._admission.client_returned
-        self.close, self.prune = self._removal.close, self._removal.prune
+        self.close, self.prune, self.reload = self._removal.close, self._removal.prune, reloader.reload
         self.status, self.reap = StatusSampler(services, cache, runner).sample, cache.reaper.sweep
         self.redact, self.counts, self.store_bytes = services.secrets.redact, services.counts, self._store.database.size
 
@@ -70,9 +70,6 @@ class Engine:
             await self._store.flusher.sync()
         except StoreError as error:
             structlog.get_logger().error("the last sync failed", error=str(error))
-
-    async def reload(self, edit: Callable[[], None] | None = None) -> list[str]:
-        return await self._reloader.reload(edit)
 
     # Turns
 

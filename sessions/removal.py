@@ -17,8 +17,7 @@ PRUNE_BATCH = 100
 
 class Removal:
     def __init__(self, services: Services, registry: Registry, cache: Cache, runner: Runner) -> None:
-        self._services = services
-        self._store = services.store
+        self._store, self._count = services.store, services.count
         self._registry = registry
         self._cache = cache
         self._runner = runner
@@ -30,7 +29,7 @@ class Removal:
         async with self._cache.hold(session) as environment:
             await environment.variables.save()
             self._cache.drop(session)
-        self._services.count("evictions.closed")
+        self._count("evictions.closed")
         await used.wait_closed()
 
     async def delete(self, session: Session) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from typing import TypeVarTuple
 
 import structlog
@@ -14,35 +15,27 @@ from sessions.secrets import Secrets
 from sessions.settings.loader import Config
 from sessions.settings.schema import Settings
 from sessions.store.store import Store
-from sessions.tools.glue import GLUE
-from sessions.tools.toolbox import ToolServices
+from sessions.tools.toolbox import GLUE, ToolServices
 
 Args = TypeVarTuple("Args")
 
 
+@dataclass
 class Services:
-    """Background tasks of all sessions live in `nursery`; cancelling it ends them."""
+    nursery: trio.Nursery  # of all sessions' background tasks; cancelling it ends them
+    store: Store
+    config: Config  # replaced whole by a reload
+    paths: Paths
+    environ: Mapping[str, str]
+    secrets: Secrets
 
-    def __init__(
-        self,
-        nursery: trio.Nursery,
-        store: Store,
-        config: Config,
-        paths: Paths,
-        environ: Mapping[str, str],
-        secrets: Secrets,
-    ) -> None:
-        self.nursery = nursery
-        self.store = store
-        self.config = config  # replaced whole by a reload
-        self.paths = paths
-        self.environ = environ
-        self.secrets = secrets
+    def __post_init__(self) -> None:
+        nursery, secrets = self.nursery, self.secrets
         self.counts: Counter[str] = Counter()
         self.forks = ForkServer(nursery, GLUE)
         self.transport = Transport(nursery, secrets, self.count)
-        self.tools = ToolServices(nursery, secrets, paths)
-        self.learn_keys(config.settings, environ)
+        self.tools = ToolServices(nursery, secrets, self.paths)
+        self.learn_keys(self.config.settings, self.environ)
 
     def spawn(self, task: Callable[[*Args], Awaitable[object]], *args: *Args) -> None:
         """Run a background task whose failure is logged, and is not the end of every other session."""

@@ -39,7 +39,7 @@ async def initialize(client: Connection, params: acp.Initialize) -> object:
     }
 
 
-async def new_session(client: Connection, params: acp.NewSession) -> object:
+async def new(client: Connection, params: acp.NewSession) -> object:
     servers = _mcp_servers(params.mcp_servers)
     session = client.engine.create(params.cwd, "acp")
     client.mcp_servers[session.id] = servers
@@ -50,11 +50,11 @@ async def new_session(client: Connection, params: acp.NewSession) -> object:
     return {"sessionId": session.id, **described}
 
 
-async def load_session(client: Connection, params: acp.ResumeSession) -> object:
+async def load(client: Connection, params: acp.ResumeSession) -> object:
     return await _rejoin(client, params, params.extras.after or 0)
 
 
-async def resume_session(client: Connection, params: acp.ResumeSession) -> object:
+async def resume(client: Connection, params: acp.ResumeSession) -> object:
     return await _rejoin(client, params, params.extras.after)
 
 
@@ -98,8 +98,8 @@ async def cancel(client: Connection, params: acp.Cancel) -> object:
     return Empty()
 
 
-async def list_sessions(client: Connection, params: acp.ListSessions) -> object:
-    page = await methods.list_sessions(client, ListSessions(params.cwd, params.cursor, LIST_PAGE))
+async def list_(client: Connection, params: acp.ListSessions) -> object:
+    page = await methods.sessions(client, ListSessions(params.cwd, params.cursor, LIST_PAGE))
     sessions = [
         {
             "sessionId": info.session_id,
@@ -112,14 +112,14 @@ async def list_sessions(client: Connection, params: acp.ListSessions) -> object:
     return {"sessions": sessions} | ({"nextCursor": page.next_cursor} if page.next_cursor else {})
 
 
-async def close_session(client: Connection, params: SessionRef) -> object:
+async def close(client: Connection, params: SessionRef) -> object:
     session = client.engine.session(params.session_id)
     await client.engine.close(session)
     client.forget(session)
     return Empty()
 
 
-async def delete_session(client: Connection, params: SessionRef) -> object:
+async def delete(client: Connection, params: SessionRef) -> object:
     session = client.engine.session(params.session_id)
     await client.engine.delete(session)
     for watcher in client.everyone:

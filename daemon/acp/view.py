@@ -45,9 +45,6 @@ class AcpView:
         """Of this client's prompts, which it shows by itself."""
         return [*self._resent_keys, *(key for session, key in self._client.prompts if session == self._session.id)]
 
-    def own_turns(self) -> list[str]:
-        return [turn_id for key in self.own_keys if (turn_id := self._session.log.turn_with_key(key))]
-
     def show(self, entry: Entry) -> None:
         event = entry.event
         if isinstance(event, RequestOpened):
@@ -76,7 +73,8 @@ class AcpView:
             return None if event.key in self.own_keys else echo(event)
         if isinstance(event, events.SessionChanged):
             return self._config_update()
-        if isinstance(event, TurnEnded) and event.error and entry.turn_id not in self.own_turns():
+        own_turns = (self._session.log.turn_with_key(key) for key in self.own_keys)
+        if isinstance(event, TurnEnded) and event.error and entry.turn_id not in own_turns:
             remark = f"The turn {event.status}: {event.error.message}"
         if remark is None:
             return None

@@ -29,7 +29,8 @@ from sessions.providers.messages import (
     ToolResult,
     UserMessage,
 )
-from sessions.providers.router import APIS, Router, Transport
+from sessions.providers.router import APIS, Router
+from sessions.providers.transport import Transport
 from sessions.secrets import Secrets
 from sessions.settings.schema import ProviderSettings, Settings
 

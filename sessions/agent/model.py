@@ -15,7 +15,7 @@ class _Broadcast:
     """Turns a reply's deltas into events."""
 
     def __init__(self, emit: Emit, secrets: Secrets) -> None:
-        self._emit = emit
+        self._emit = self.retry = emit
         self._text = StreamRedactor(secrets)
         self._thought = StreamRedactor(secrets)
         self.is_blank = True
@@ -29,9 +29,6 @@ class _Broadcast:
         if shown := self._thought.feed(text):
             self._emit(events.Thought(shown))
 
-    def retry(self, event: events.ProviderRetry) -> None:
-        self._emit(event)
-
     def flush(self) -> None:
         if held := self._thought.flush():
             self._emit(events.Thought(held))
@@ -43,17 +40,11 @@ class _Collect:
     """Keeps a reply that is not part of the conversation."""
 
     def __init__(self, emit: Emit) -> None:
-        self._emit = emit
         self.pieces: list[str] = []
-
-    def text(self, text: str) -> None:
-        self.pieces.append(text)
+        self.text, self.retry = self.pieces.append, emit
 
     def thought(self, text: str) -> None:
         """Reasoning about a summary or a verdict is of no use afterwards."""
-
-    def retry(self, event: events.ProviderRetry) -> None:
-        self._emit(event)
 
 
 class Model:

@@ -42,8 +42,7 @@ class Cache:
 
     def peek(self, session: Session) -> Environment | None:
         """The session's environment, to look at only."""
-        entry = self.entries.get(session)
-        return entry.environment if entry else None
+        return entry.environment if (entry := self.entries.get(session)) else None
 
     def condemn(self, session: Session, holder: object) -> None:
         """If `holder` has the session's environment, stop waiting for it to come back."""

@@ -9,13 +9,13 @@ Invariants:
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Literal
 
 import structlog
 import trio
 
 from sessions.cache.entries import CacheEntry, Entries
-from sessions.cache.memory import proportional_sizes
 from sessions.services import Services
 from sessions.store import StoreError
 
@@ -67,7 +67,7 @@ class Reaper:
         """The proportional set size of the daemon, its fork server, its workers and its MCP servers, by pid."""
         workers = [entry.environment.variables.pid for entry in self._entries.all()]
         own = [pid for pid in (self._services.forks.pid, *workers) if pid is not None]
-        return await trio.to_thread.run_sync(proportional_sizes, own, self._services.tools.server_pids())
+        return await trio.to_thread.run_sync(_proportional_sizes, own, self._services.tools.server_pids())
 
     async def evict(self, entries: Iterable[CacheEntry], cause: Cause) -> int:
         """Evict those of the entries that are free. Evictions that have begun go on if the caller is cancelled."""
@@ -112,3 +112,17 @@ class Reaper:
     def _remove(self, entry: CacheEntry, cause: Cause) -> None:
         self._entries.remove(entry)
         self._services.count(f"evictions.{cause}")
+
+
+def _proportional_sizes(pids: Iterable[int], trees: Iterable[int]) -> dict[int, int]:
+    """Of this process, of `pids`, and of `trees` with their descendants. Pages that workers share count once."""
+    import psutil  # late: a daemon without sessions never measures
+
+    wanted, sizes = {psutil.Process().pid, *pids}, {}
+    for root in trees:
+        with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+            wanted |= {root, *(child.pid for child in psutil.Process(root).children(recursive=True))}
+    for pid in wanted:
+        with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+            sizes[pid] = psutil.Process(pid).memory_full_info().pss
+    return sizes

@@ -40,11 +40,10 @@ class Reloader:
             services.learn_keys(services.config.settings, services.environ)
             self._cache.reaper.reschedule()
             self._mark_stale()
-            entries = self._cache.entries.all()
         problems = await services.tools.reload(services.config.settings.extensions.disabled)
         failures: dict[str, list[str]] = {}  # sessions by their problem
         async with trio.open_nursery() as nursery:
-            for entry in entries:
+            for entry in self._cache.entries.all():
                 nursery.start_soon(self._cache.retire, entry)
                 nursery.start_soon(self._move_router, entry.session, failures)
         structlog.get_logger().info("reloaded", problems=problems, failures=list(failures))

@@ -22,7 +22,6 @@ from sessions.store.store import pack
 
 SAVE_DELAY_S = 0.02  # lets the result, and the rest of a quick turn, go first
 MAX_UNSAVED_S = 30.0
-BUILD_ATTEMPTS = 2
 
 
 class Variables:
@@ -139,16 +138,15 @@ class Variables:
         if self._sandbox is not None:
             self._discard()
             self._services.count("rescued")
-        for attempt in range(1, BUILD_ATTEMPTS + 1):
-            try:
-                self._sandbox = await self._build(limits, tell, is_last=attempt == BUILD_ATTEMPTS)
-                return self._sandbox
-            except SandboxUnavailable as error:
-                if attempt == BUILD_ATTEMPTS or self._closed:
-                    raise
-                structlog.get_logger().warning("sandbox build failed; trying once more", error=str(error))
-                self._services.count("rescued")
-        raise AssertionError("the last attempt returns or raises")
+        try:
+            self._sandbox = await self._build(limits, tell, is_last=False)
+        except SandboxUnavailable as error:
+            if self._closed:
+                raise
+            structlog.get_logger().warning("sandbox build failed; trying once more", error=str(error))
+            self._services.count("rescued")
+            self._sandbox = await self._build(limits, tell, is_last=True)
+        return self._sandbox
 
     async def _build(self, limits: Limits, tell: Callable[[str], None], is_last: bool) -> Sandbox:
         sandbox = await self._services.forks.spawn()

@@ -10,7 +10,7 @@ import trio
 
 from protocol.events import ProviderRetry
 from sessions.providers import anthropic, openai_chat, openai_responses
-from sessions.providers.catalog import NO_PROVIDER, check_model, choose_model, find_provider, find_target, known_models
+from sessions.providers.catalog import find_provider, find_target
 from sessions.providers.credentials import resolve_key
 from sessions.providers.failures import AttemptFailed, excerpt
 from sessions.providers.history import HistoryEncoder
@@ -20,8 +20,6 @@ from sessions.providers.transport import Transport
 from sessions.providers.watchdog import watch
 from sessions.providers.wire import Target
 from sessions.settings.schema import Settings
-
-__all__ = ["NO_PROVIDER", "Router", "Transport", "check_model", "choose_model", "known_models"]
 
 APIS = {"openai-chat": openai_chat.API, "openai-responses": openai_responses.API, "anthropic": anthropic.API}
 MAX_ATTEMPTS = 4  # for each model

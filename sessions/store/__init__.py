@@ -1,5 +1,3 @@
 """The SQLite store: sessions, their event logs, snapshots and undo records."""
 
-from sessions.store.database import StoreError, check_integrity
-
-__all__ = ["StoreError", "check_integrity"]
+from sessions.store.database import StoreError as StoreError

@@ -13,7 +13,7 @@ SEQ_BITS = 32
 NEWEST = (float("inf"), 0)  # where a listing starts
 
 
-class Record(msgspec.Struct):
+class Record(msgspec.Struct, rename="camel"):
     """One row of `sessions`, in the order of its columns."""
 
     number: int

@@ -5,6 +5,7 @@ prompt stays the same bytes, and providers' caches keep hitting, when a server s
 """
 
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 import trio
@@ -32,6 +33,7 @@ from sessions.tools.shell.keepers import Keepers
 from sessions.tools.signature import Signature
 from sessions.tools.web.functions import FETCH
 
+GLUE = Path(__file__).with_name("glue.js").read_text(encoding="utf-8")  # one expression, which the sandbox evaluates
 HELP_DOC = """\
 Get the full description of a function by its name, or search for functions by words.
 

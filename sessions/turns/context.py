@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, Protocol
 
 import trio
@@ -48,11 +49,9 @@ class TurnTools:
         grants = turn.root.session.record.grants
         self.policy = Policy(settings.permissions, turn.progress.mode, self.workspace, services.paths, grants)
         self.emit, self.check_fence, self.redact = turn.emit, turn.check_fence, services.secrets.redact
+        self.give_up = partial(supervisor.give_up_on, turn)
         self._task_slots = trio.Semaphore(tasks.AT_ONCE)
         self._on_disk = False
-
-    def give_up(self) -> None:
-        self._supervisor.give_up_on(self._turn)
 
     async def approve(self, action: Action, decision: Decision) -> None:
         await self._ask("denied", action=action, reason=decision.reason, rules=list(decision.rules))

@@ -4,7 +4,7 @@ import structlog
 import trio
 
 from protocol import events
-from protocol.events import Event, Failure, TurnEnded
+from protocol.events import Failure, TurnEnded
 from sandbox.types import SandboxUnavailable
 from sessions.agent.loop import Agent, AgentFailed
 from sessions.agent.model import Model
@@ -47,7 +47,7 @@ class RunningTurn:
         self._services = services
         self._supervisor = supervisor
         self._environment = environment
-        self._turn = turn
+        self._turn, self.emit = turn, turn.emit
 
     async def run(self, reloader: Reloader) -> TurnEnded:
         services, environment, turn = self._services, self._environment, self._turn
@@ -86,9 +86,6 @@ class RunningTurn:
             turn.notify("Compacted the conversation.")
             return TurnEnded("completed")
         return TurnEnded("completed", stop_reason=await agent.run(queued.goal, settings.turns.max_steps))
-
-    def emit(self, event: Event) -> None:
-        self._turn.emit(event)
 
     async def step_boundary(self) -> None:
         if self._turn.parent is None:  # a task agent is part of its parent's step

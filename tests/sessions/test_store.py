@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from protocol.events import Notice, Text, Thought
 from sessions.secrets import Secrets
-from sessions.store import StoreError, check_integrity
+from sessions.store.database import StoreError, check_integrity
 from sessions.store.log import Log
 from sessions.store.store import Store
 

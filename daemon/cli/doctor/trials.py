@@ -9,8 +9,10 @@ from daemon.cli.doctor.checks import Finding
 from protocol.events import ProviderRetry
 from sandbox.forkserver import ForkServer
 from sandbox.types import SandboxUnavailable
+from sessions.providers.catalog import NO_PROVIDER, choose_model
 from sessions.providers.messages import ProviderError, Request, UserMessage
-from sessions.providers.router import NO_PROVIDER, Router, Transport, choose_model
+from sessions.providers.router import Router
+from sessions.providers.transport import Transport
 from sessions.secrets import Secrets
 from sessions.settings.schema import Settings
 from sessions.tools.files.ripgrep import ripgrep

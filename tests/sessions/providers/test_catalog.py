@@ -1,8 +1,8 @@
 import msgspec
 import pytest
 
+from sessions.providers.catalog import NO_PROVIDER, check_model, choose_model, known_models
 from sessions.providers.messages import ProviderError
-from sessions.providers.router import NO_PROVIDER, check_model, choose_model, known_models
 from sessions.settings.builtin import BUILTIN_PROVIDERS
 from sessions.settings.schema import Settings
 

@@ -12,8 +12,8 @@ from sandbox.budget import Budget
 from sandbox.forkserver import ForkServer
 from sandbox.types import HostError, Limits
 from sessions.tools.function import ToolError
-from sessions.tools.glue import GLUE
 from sessions.tools.outputs import KEPT_CHARS, KEPT_OUTPUTS
+from sessions.tools.toolbox import GLUE
 from sessions.tools.typescript import typescript
 from tests.sessions.tools.test_mcp import journal, scripted
 from tests.support.tools import eventually, is_running, pid_in

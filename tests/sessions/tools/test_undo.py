@@ -3,8 +3,8 @@ import os
 import pytest
 
 from sessions.tools.files.functions import Files
-from sessions.tools.files.undo import revert
 from sessions.tools.function import ToolError
+from sessions.undo import revert
 from tests.support.tools import FakeContext
 
 
