@@ -10,7 +10,7 @@ from msgspec import Struct
 from protocol.events import Tokens, ToolCall
 from sessions.providers.draft import PART_CHARS, Draft, Stop
 from sessions.providers.failures import stream_failure
-from sessions.providers.messages import Image, Request
+from sessions.providers.messages import Image, Request, ToolResult
 from sessions.providers.wire import Api, Exchange, Json, Target, in_order
 
 DEFAULT_MAX_TOKENS = 32_000  # the API has no default
@@ -28,7 +28,7 @@ def headers(key: str | None) -> dict[str, str]:
 
 def envelope(target: Target, request: Request) -> Json:
     provider = target.provider
-    max_tokens = provider.max_output_tokens or min(DEFAULT_MAX_TOKENS, provider.context_window // 4)
+    max_tokens = provider.max_output_tokens or min(DEFAULT_MAX_TOKENS, (provider.context_window or 128_000) // 4)
     body: Json = {"model": target.name, "stream": True, "max_tokens": max_tokens}
     if provider.reasoning_effort == "none":
         body["thinking"] = {"type": "disabled"}
@@ -56,12 +56,13 @@ def items(target: Target, exchange: Exchange) -> Iterator[Json]:
         for entry, part in in_order(reply, reply.native.get("blocks", ()))
     ]:
         yield {"role": "assistant", "content": blocks}
-    results: list[Json] = [
-        {"type": "tool_result", "tool_use_id": result.call_id, "content": result.output, "is_error": result.failed}
-        for result in exchange.results
-    ]
-    if blocks := results + [_block(part) for part in exchange.parts()]:
+    if blocks := [*map(_result, exchange.results), *map(_block, exchange.parts())]:
         yield {"role": "user", "content": blocks}
+
+
+def _result(result: ToolResult) -> Json:
+    content = [_block(result.output), *map(_block, result.images)] if result.images else result.output
+    return {"type": "tool_result", "tool_use_id": result.call_id, "content": content, "is_error": result.failed}
 
 
 def _block(part: str | Image | ToolCall) -> Json:

@@ -82,7 +82,7 @@ class HistoryEncoder:
             elif isinstance(message, ToolResult):
                 call_id = _portable_id(message.call_id) if foreign else message.call_id
                 output = message.output if message.output.strip() else "(no output)"
-                exchange.results.append(ToolResult(call_id, output, message.failed))
+                exchange.results.append(ToolResult(call_id, output, message.failed, message.images))
             elif message.calls or message.text.strip():
                 if exchange.prompts or exchange.results:
                     yield start, exchange

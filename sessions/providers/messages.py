@@ -34,6 +34,7 @@ class ToolResult(Struct, frozen=True, eq=False):
     call_id: str
     output: str
     failed: bool = False
+    images: tuple[Image, ...] = ()
 
 
 Message = UserMessage | AssistantMessage | ToolResult
@@ -63,6 +64,9 @@ class Reply(Struct, frozen=True):
     calls: list[ToolCall]
     native: Any = None  # JSON that this model needs back with the reply
     tokens: Tokens | None = None
+    cost: float | None = None  # in dollars, if the price is known
+    fault: str | None = None  # what the model must be told of this reply, so that it tries again
+    explanation: str | None = None  # of a refusal, for the user
 
 
 class Listener(Protocol):

@@ -10,7 +10,7 @@ from msgspec import Struct
 from protocol.events import Tokens, ToolCall
 from sessions.providers.draft import PART_CHARS, Draft, DraftCall, Stop
 from sessions.providers.failures import stream_failure
-from sessions.providers.messages import AssistantMessage, Image, Request
+from sessions.providers.messages import AssistantMessage, Image, Request, ToolResult
 from sessions.providers.wire import Api, Exchange, Json, Target, bearer, data_url
 
 STOPS: dict[str, Stop] = {"length": "max_tokens", "model_length": "max_tokens", "content_filter": "refusal"}
@@ -42,10 +42,18 @@ def items(target: Target, exchange: Exchange) -> Iterator[Json]:
         yield _assistant(target, text, exchange.replies[-1])
     for result in exchange.results:
         yield {"role": "tool", "tool_call_id": result.call_id, "content": result.output}
-    if parts := exchange.parts():
+    if parts := [*_images_of(exchange.results), *exchange.parts()]:
         texts = [part for part in parts if isinstance(part, str)]
         plain = len(texts) == len(parts)  # servers for text-only models take nothing but a string
         yield {"role": "user", "content": "\n\n".join(texts) if plain else [_part(part) for part in parts]}
+
+
+def _images_of(results: list[ToolResult]) -> Iterator[str | Image]:
+    """A tool message holds only text, so its images follow as the user's."""
+    for result in results:
+        if result.images:
+            yield f"(from the result of call {result.call_id})"
+            yield from result.images
 
 
 def _part(part: str | Image) -> Json:

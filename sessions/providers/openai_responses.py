@@ -35,7 +35,8 @@ def items(target: Target, exchange: Exchange) -> Iterator[Json]:
     for reply in exchange.replies:
         yield from _output(reply)
     for result in exchange.results:
-        yield {"type": "function_call_output", "call_id": result.call_id, "output": result.output}
+        output = [_part(result.output), *map(_part, result.images)] if result.images else result.output
+        yield {"type": "function_call_output", "call_id": result.call_id, "output": output}
     if parts := exchange.parts():
         yield {"type": "message", "role": "user", "content": [_part(part) for part in parts]}
 

@@ -58,7 +58,7 @@ class Router:
         self.kicked_off.add(provider_id)
 
     def context_window(self, model: str) -> int:
-        return find_target(self.settings, model).provider.context_window
+        return find_target(self.settings, model).provider.context_window or 128_000
 
     async def complete(self, model: str, request: Request, listener: Listener) -> Reply:
         """Stream one reply to `listener`, or raise ProviderError. Cancelling aborts the request at once."""
@@ -85,7 +85,7 @@ class Router:
             draft = api.draft()
             try:
                 await watch(self._transport, post, draft, listener, self.settings.provider_timeouts)
-                return draft.reply(model, provider.context_window, request)
+                return draft.reply(model, self.context_window(model), request)
             except AttemptFailed as failure:
                 if failure.kind == "timeout":
                     self._transport.count("provider_timeouts")

@@ -17,9 +17,9 @@ from urllib.parse import urlsplit
 import msgspec
 
 from tests.support.provider_checks import READERS, Conversation, Refused, require
-from tests.support.provider_replies import EVENTS, Call, Fail, Js, Raw, Say, Silent, chunk, sse
+from tests.support.provider_replies import EVENTS, Call, Calls, Fail, Js, Raw, Say, Silent, chunk, sse
 
-__all__ = ["APIS", "Call", "Fail", "Js", "Raw", "Say", "ScriptedProvider", "Seen", "Silent", "chunk", "sse"]
+__all__ = ["APIS", "Call", "Calls", "Fail", "Js", "Raw", "Say", "ScriptedProvider", "Seen", "Silent", "chunk", "sse"]
 
 PATHS = {"/v1/chat/completions": "openai-chat", "/v1/responses": "openai-responses", "/v1/messages": "anthropic"}
 APIS = tuple(PATHS.values())

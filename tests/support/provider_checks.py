@@ -24,6 +24,7 @@ class Conversation:
         self.assistant_texts = []
         self.tool_results = []
         self.images = []  # the base64 data of each
+        self.text_results_only = False
         self._called = set()
         self._unanswered = set()
 
@@ -46,6 +47,12 @@ class Conversation:
     def result(self, call_id, output):
         require(call_id in self._unanswered, f"the result for {call_id} follows no call")
         self._unanswered.remove(call_id)
+        if not isinstance(output, str):
+            require(not self.text_results_only, "a tool message's content must be text")
+            for image in (part for part in output if "text" not in part):
+                source = image.get("source")
+                self.image(f"data:{source['media_type']};base64,{source['data']}" if source else image["image_url"])
+            output = "".join(part.get("text", "") for part in output)
         self.tool_results.append(output)
 
     def all_answered(self):
@@ -53,7 +60,7 @@ class Conversation:
 
 
 def _chat(body, seen):
-    previous = None
+    previous, seen.text_results_only = None, True
     for message in body["messages"]:
         role, content = message["role"], message.get("content")
         require(role == "tool" or role != previous, "conversation roles must alternate")

@@ -7,13 +7,16 @@ import uuid
 class Say:
     """Streams `deltas`, `gap` seconds apart. Then waits for `hold`, or with `stall` until the client hangs up."""
 
-    def __init__(self, *deltas, thought=None, gap=0.0, hold=None, stall=False, input_tokens=10, stop="end_turn"):
+    def __init__(
+        self, *deltas, thought=None, gap=0.0, hold=None, stall=False, input_tokens=10, output_tokens=1, stop="end_turn"
+    ):
         self.deltas = deltas
         self.thoughts = (thought,) if isinstance(thought, str) else tuple(thought or ())
         self.gap = gap
         self.hold = hold
         self.stall = stall
         self.input_tokens = input_tokens
+        self.output_tokens = output_tokens
         self.stop = stop  # or "max_tokens" or "refusal"
         self.calls = []
 
@@ -33,6 +36,14 @@ class Call(Say):
     def __init__(self, name, raw_arguments, **options):
         super().__init__(**options)
         self.calls = [(name, raw_arguments)]
+
+
+class Calls(Say):
+    """Several calls in one reply, each a pair of a tool's name and its arguments. Takes Say's options too."""
+
+    def __init__(self, *calls, text=None, **options):
+        super().__init__(*([text] if text else []), **options)
+        self.calls = [(name, json.dumps(arguments)) for name, arguments in calls]
 
 
 class Fail:
@@ -92,7 +103,7 @@ def _chat(say, model):
         body.append(chunk(tool_calls=[start]))
         body += [chunk(tool_calls=[{"index": index, "function": {"arguments": half}}]) for half in _halves(arguments)]
     finish = {"max_tokens": "length", "refusal": "content_filter"}.get(say.stop, "tool_calls" if say.calls else "stop")
-    usage = {"choices": [], "usage": {"prompt_tokens": say.input_tokens, "completion_tokens": 1}}
+    usage = {"choices": [], "usage": {"prompt_tokens": say.input_tokens, "completion_tokens": say.output_tokens}}
     return [chunk(role="assistant", content="")], body, [chunk(finish), usage, "[DONE]"]
 
 
@@ -114,7 +125,7 @@ def _anthropic(say, model):
         body.append({"type": "content_block_stop", "index": index})
     stop = "tool_use" if say.calls and say.stop == "end_turn" else say.stop
     message = {"role": "assistant", "content": [], "usage": {"input_tokens": say.input_tokens, "output_tokens": 0}}
-    tail = [{"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 1}}]
+    tail = [{"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": say.output_tokens}}]
     return [{"type": "message_start", "message": message}, {"type": "ping"}], body, [*tail, {"type": "message_stop"}]
 
 
@@ -138,7 +149,7 @@ def _responses(say, model):
         body += [{"type": f"response.{kind}.delta", "output_index": index, "delta": delta} for delta in deltas]
         body.append({"type": "response.output_item.done", "output_index": index, "item": item | done})
     reason = {"max_tokens": "max_output_tokens", "refusal": "content_filter"}.get(say.stop)
-    response = {"usage": {"input_tokens": say.input_tokens, "output_tokens": 1}}
+    response = {"usage": {"input_tokens": say.input_tokens, "output_tokens": say.output_tokens}}
     response["incomplete_details"] = reason and {"reason": reason}
     last = {"type": "response.incomplete" if reason else "response.completed", "response": response}
     return [{"type": "response.created", "response": {"status": "in_progress"}}], body, [last]
