@@ -1,13 +1,14 @@
 """The table of methods: checks each one's params against its type, and words its failures for the wire."""
 
 from collections.abc import Awaitable, Callable
+from inspect import iscoroutinefunction
 from typing import Any
 
 import msgspec
 
-from daemon import methods as own
 from daemon.acp import methods as acp
 from daemon.connection import Connection
+from daemon.methods import core
 from protocol import errors
 from protocol.errors import RpcError
 from protocol.methods import METHODS
@@ -17,6 +18,7 @@ from sessions.providers.messages import ProviderError
 from sessions.settings.loader import SettingsError
 from sessions.store import StoreError
 
+OWN = (core,)
 ACP_SESSION_METHODS = "new load resume prompt cancel list_ close delete set_mode set_config_option"
 
 
@@ -41,5 +43,6 @@ def all_methods() -> Methods:
     """Each handler has the name of its method."""
     methods = {"initialize": acp.initialize}
     methods |= {f"session/{name.rstrip('_')}": getattr(acp, name) for name in ACP_SESSION_METHODS.split()}
-    methods |= {name: getattr(own, name.removeprefix("_turnd/")) for name in METHODS}
+    own = {f"_turnd/{name}": f for module in OWN for name, f in vars(module).items() if iscoroutinefunction(f)}
+    methods |= {name: own[name] for name in METHODS}
     return method_table({name: _typed(method) for name, method in methods.items()})

@@ -3,11 +3,14 @@
 Stored events are read by every later release: a field may be added with a default, but never change its meaning.
 """
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from protocol.content import Block, Mode, Wire
+from msgspec import Meta
+
+from protocol.content import Block, ImageBlock, Mode, Wire
 
 Status = Literal["completed", "cancelled", "failed", "interrupted"]
+WaitsFor = Literal["person", "job", "time", "rate_limit", "outage"]
 StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal"]
 
 
@@ -34,13 +37,15 @@ class Diff(Wire):
 
 
 class Action(Wire):
-    """One thing that a cell does outside the sandbox. For a command, `title` is the exact command."""
+    """One thing that a call does outside the sandbox. For a command, `title` is the exact command."""
 
     id: str
     kind: Literal["read", "edit", "search", "execute", "fetch", "other"]
     title: str
     path: str | None = None
     diff: Diff | None = None
+    call_id: str | None = None  # of the cell or the direct call that does it
+    task: str | None = None  # a few words for the task agent that does it
 
 
 class PlanEntry(Wire):
@@ -54,7 +59,29 @@ class Tokens(Wire, omit_defaults=False):
     cached: int = 0
 
 
-class TurnQueued(Wire, tag="turn.queued"):
+class Spent(Tokens, omit_defaults=False):
+    cost: float | None = None  # in dollars; null if a price is unknown
+
+
+class FileStat(Wire, omit_defaults=False):
+    """A changed file, with its added and removed lines. `path` is relative to the workspace."""
+
+    path: str
+    added: int = 0
+    removed: int = 0
+
+
+class TurnLimits(Wire, kw_only=True):
+    """What holds for one turn and its task agents. `timeoutMs` does not count the time that a person takes."""
+
+    timeout_ms: Annotated[int, Meta(ge=1, le=1 << 40)] | None = None
+    max_steps: Annotated[int, Meta(ge=1, le=100_000)] | None = None
+    max_cost: Annotated[float, Meta(gt=0)] | None = None  # in dollars
+    allow: Annotated[list[str], Meta(max_length=1_000)] = []  # rules
+    output_schema: dict[str, Any] | None = None  # a JSON Schema that the final answer must meet
+
+
+class TurnQueued(TurnLimits, tag="turn.queued"):
     """A turn was admitted. It has a `prompt` or `code`."""
 
     prompt: list[Block] | None = None
@@ -68,10 +95,21 @@ class TurnQueued(Wire, tag="turn.queued"):
 
 
 class TurnStarted(Wire, tag="turn.started"):
-    """The turn left the queue, or carries on after a planned restart."""
+    """The turn left the queue or, if `resumed`, carries on after `turn.waiting` or `turn.parked`."""
 
     mode: Mode
     resumed: bool = False
+    deadline: float | None = None  # when its `timeoutMs` runs out, in seconds since the epoch
+
+
+class TurnWaiting(Wire, tag="turn.waiting"):
+    """The turn waits with nothing under way, so it needs no environment and outlives a restart or a crash."""
+
+    on: WaitsFor
+    since: float  # seconds since the epoch, as is `until`
+    until: float | None = None
+    job: int | None = None
+    reason: str = ""
 
 
 class TurnSteered(Wire, tag="turn.steered"):
@@ -90,12 +128,14 @@ class TurnParked(Wire, tag="turn.parked"):
 
 
 class TurnEnded(Wire, tag="turn.ended"):
-    """The last event of a turn. Every turn has exactly one."""
+    """The last event of a turn. Every turn has exactly one. `output` is the answer that met its `outputSchema`."""
 
     status: Status
     error: Failure | None = None
     stop_reason: StopReason | None = None
-    usage: Tokens | None = None
+    usage: Spent | None = None
+    files: list[FileStat] = []
+    output: Any = None
 
 
 class Text(Wire, tag="text"):
@@ -119,30 +159,41 @@ class ReplyEnded(Wire, tag="reply.ended"):
 
 
 class CallStarted(Wire, tag="call.started"):
-    """A cell began to run."""
+    """A cell began to run `code`, or a direct call of `tool` began."""
 
     call_id: str
-    code: str
+    code: str = ""
+    tool: str | None = None
+    args: Any = None
 
 
 class CallEnded(Wire, tag="call.ended"):
-    """A cell ended. `output` is what it logged, then its value."""
+    """A call ended. `output` is what the model reads: for a cell, what it logged, then its value."""
 
     call_id: str
     output: str
     error: Failure | None = None
+    images: list[ImageBlock] = []
 
 
 class ActionStarted(Wire, tag="action.started"):
-    """A cell set out to write a file, run a command or reach a server. An approval may come first."""
+    """A call set out to write a file, run a command or reach a server. An approval may come first."""
 
     action: Action
+
+
+class ActionOutput(Wire, tag="action.output"):
+    """More of a running command's output. It is bounded, so a part may be left out."""
+
+    action_id: str
+    text: str
 
 
 class ActionEnded(Wire, tag="action.ended"):
     action_id: str
     output: str = ""
     failed: bool = False
+    exit_code: int | None = None
 
 
 class RequestOpened(Wire, tag="request.opened"):
@@ -164,6 +215,7 @@ class RequestClosed(Wire, tag="request.closed"):
 
     request_id: str
     answer: str | None = None
+    reason: str | None = None  # for a refusal
 
 
 class ProviderRetry(Wire, tag="provider.retry"):
@@ -175,13 +227,14 @@ class ProviderRetry(Wire, tag="provider.retry"):
     model: str
 
 
-class Usage(Wire, tag="usage"):
+class Usage(Wire, tag="usage", omit_defaults=False):
     """What one model request cost. A `side` request, such as a summary, says nothing of how full the context is."""
 
     tokens: Tokens
     model: str
     context_window: int
     side: bool = False
+    cost: float | None = None  # in dollars; null if the model's price is unknown
 
 
 class Notice(Wire, tag="notice"):
@@ -211,21 +264,36 @@ class Compacted(Wire, tag="compacted"):
     kept_from: int | None = None
 
 
+class ResultsDropped(Wire, tag="results.dropped"):
+    """From here on the model sees a short note in place of each long result that came before the event `before`."""
+
+    before: int
+
+
+class Rewound(Wire, tag="rewound"):
+    """The model forgets turn number `turn`, whose `turn.queued` is the event `to`, and all that came after."""
+
+    turn: int
+    to: int
+
+
 class GoalJudged(Wire, tag="goal"):
     verdict: Literal["met", "not_yet", "impossible"]
     reason: str
 
 
 class SessionChanged(Wire, tag="session.changed"):
-    """The session's mode or model was switched. This event belongs to no turn."""
+    """The session's mode, model or title was changed. This event belongs to no turn."""
 
     mode: Mode | None = None
     model: str | None = None
+    title: str | None = None
 
 
 Event = (
     TurnQueued
     | TurnStarted
+    | TurnWaiting
     | TurnSteered
     | SteeringTaken
     | TurnParked
@@ -236,6 +304,7 @@ Event = (
     | CallStarted
     | CallEnded
     | ActionStarted
+    | ActionOutput
     | ActionEnded
     | RequestOpened
     | RequestClosed
@@ -245,6 +314,8 @@ Event = (
     | Reminder
     | PlanUpdated
     | Compacted
+    | ResultsDropped
+    | Rewound
     | GoalJudged
     | SessionChanged
 )

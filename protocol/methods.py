@@ -8,9 +8,15 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from protocol.content import Block, Mode, Wire
+from protocol.events import FileStat, TurnLimits, TurnWaiting
 
 Label = Annotated[str, Meta(min_length=1, max_length=256)]
+# `waiting` needs a person or a client; `sleeping` waits for a job, a time or a provider.
+SessionState = Literal["idle", "running", "sleeping", "waiting", "done", "failed"]
 Cursor = Annotated[int, Meta(ge=0, le=2**53)]
+
+
+TurnNumber = Annotated[int, Meta(ge=1, le=2**31)]  # the first is 1
 
 
 class Result(Wire, omit_defaults=False):
@@ -36,6 +42,10 @@ class SessionInfo(Result):
     model: str | None
     created_at: float  # seconds since the epoch
     updated_at: float
+    project: str | None  # the original checkout, if `workspace` is a worktree of the session's own
+    state: SessionState
+    cost: float | None  # in dollars; null if a price is unknown
+    files: list[FileStat]  # that the session has changed
 
 
 class Open(Wire):
@@ -61,7 +71,7 @@ class Opened(Result):
     model: str | None
 
 
-class Submit(Wire):
+class Submit(TurnLimits):
     """Admit a turn that has `prompt` or `code`; the answer comes once it is on disk.
 
     A repeated `key` returns the first turn. `steer` hands the prompt to the running turn and returns that turn's
@@ -76,6 +86,7 @@ class Submit(Wire):
     mode: Mode | None = None
     model: Label | None = None
     goal: str | None = None
+    add_dirs: Annotated[list[str], Meta(max_length=100)] = []  # absolute; they stay writable for the session
 
 
 class Submitted(Result):
@@ -100,6 +111,7 @@ class PendingTurn(Result):
     state: Literal["queued", "running", "waiting_for_client"]
     seq: int  # of its `turn.queued`
     summary: str
+    waiting: TurnWaiting | None = None
 
 
 class Attached(Result):
@@ -149,10 +161,76 @@ class SessionPage(Result):
 
 
 class Fork(Wire):
-    """Copy a session's finished turns and its variables into a new session."""
+    """Copy a session's finished turns and its variables into a new session; with `at`, as before that turn."""
 
     session_id: str
     name: Label | None = None
+    at: TurnNumber | None = None
+
+
+class TurnInfo(Result):
+    number: int
+    turn_id: str
+    seq: int  # of its `turn.queued`
+    summary: str
+    files: list[FileStat]
+
+
+class Turns(Result):
+    """The turns that `_turnd/rewind` can go back to, oldest first. Those that were rewound are left out."""
+
+    turns: list[TurnInfo]
+
+
+class Rewind(Wire):
+    """Put files, conversation and variables back as they were before turn number `to`. The log stays whole."""
+
+    session_id: str
+    to: TurnNumber
+    only: Literal["files", "chat"] | None = None
+
+
+class RewindDone(Result):
+    files: list[str]  # that were restored
+    prompt: str  # of that turn, to be edited and sent again
+    notes: list[str]  # what could not be restored
+
+
+class Configure(Wire):
+    """Change a session's mode, model or title. A wider mode also holds for its running turn."""
+
+    session_id: str
+    mode: Mode | None = None
+    model: Label | None = None
+    title: Label | None = None
+
+
+class InboxItem(Result):
+    """A session that needs the user. It has a `question`, an `error` or neither, by its `state`."""
+
+    session_id: str
+    name: str | None
+    title: str | None
+    workspace: str
+    state: SessionState
+    question: str | None  # what is to be approved or answered, or that the turn needs its client
+    request_id: str | None
+    is_approval: bool
+    error: str | None
+    waiting: TurnWaiting | None
+    files: list[FileStat]
+    cost: float | None
+    updated_at: float
+
+
+class ListInbox(Wire):
+    """What needs the user, in every folder: `waiting`, then the `failed` and `done` that no client has shown."""
+
+    busy: bool = False  # also the sessions that are `running` or `sleeping`
+
+
+class Inbox(Result):
+    items: list[InboxItem]
 
 
 class Prune(Wire):
@@ -180,12 +258,14 @@ class EnvironmentStatus(Result):
     name: str | None
     title: str | None
     workspace: str
-    state: Literal["idle", "running", "waiting", "condemned"]  # `waiting` is on a person
+    state: Literal["idle", "running", "sleeping", "waiting", "failed", "condemned"]  # `waiting` is on a person
     worker_pid: int | None
     worker_bytes: int
     queued: int
     idle_ms: int
     jobs: list[JobStatus]
+    cost: float | None
+    files: list[FileStat]
 
 
 class Status(Result):

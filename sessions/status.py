@@ -50,7 +50,9 @@ class StatusSampler:
         session, pid = entry.session, entry.environment.variables.pid
         turns = self._runner.turns(session)
         is_active = bool(turns) and turns[0].is_active
-        state: Literal["idle", "running", "waiting", "condemned"] = "condemned" if entry.condemned else "idle"
+        state: Literal["idle", "running", "sleeping", "waiting", "failed", "condemned"] = (
+            "condemned" if entry.condemned else "idle"
+        )
         if is_active and not entry.condemned:
             state = "waiting" if turns[0].phase == "waiting" else "running"
         return EnvironmentStatus(
@@ -63,5 +65,7 @@ class StatusSampler:
             worker_bytes=self._memory.get(pid, 0) if pid else 0,
             queued=len(turns) - is_active,
             idle_ms=int((now - entry.idle_since) * 1000) if state == "idle" else 0,
+            cost=session.record.cost,
+            files=session.record.files,
             jobs=entry.environment.toolbox.jobs(),
         )

@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from daemon import methods
 from daemon.acp import options
 from daemon.acp.view import AcpView
 from daemon.connection import Connection
+from daemon.methods import core
 from protocol import VERSION, acp
 from protocol.content import Mode
 from protocol.errors import INVALID_PARAMS, TURN_FAILED, RpcError
@@ -99,7 +99,7 @@ async def cancel(client: Connection, params: acp.Cancel) -> object:
 
 
 async def list_(client: Connection, params: acp.ListSessions) -> object:
-    page = await methods.sessions(client, ListSessions(params.cwd, params.cursor, LIST_PAGE))
+    page = await core.sessions(client, ListSessions(params.cwd, params.cursor, LIST_PAGE))
     sessions = [
         {
             "sessionId": info.session_id,

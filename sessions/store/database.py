@@ -8,11 +8,11 @@ from typing import Any
 from urllib.parse import quote
 
 IN_MEMORY = ":memory:"
-FORMAT = 1
+FORMAT = 2
 APPLICATION_ID = 0x7475726E  # "turn"
 FULL_CHECK_BYTES = 16 << 20  # reading all of a larger store would hold up every start; `doctor` does that
 
-SCHEMA = f"""
+FORMAT_1 = f"""
 CREATE TABLE sessions (
     number INTEGER PRIMARY KEY AUTOINCREMENT,
     id TEXT NOT NULL UNIQUE,
@@ -50,8 +50,20 @@ CREATE TABLE changes (
     PRIMARY KEY (session, path)
 );
 PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {FORMAT};
 """
+
+FORMAT_2 = """
+ALTER TABLE sessions ADD project TEXT;
+ALTER TABLE sessions ADD folders TEXT NOT NULL DEFAULT '[]';
+ALTER TABLE sessions ADD files TEXT NOT NULL DEFAULT '[]';
+ALTER TABLE sessions ADD cost REAL;
+ALTER TABLE sessions ADD outcome TEXT;
+ALTER TABLE sessions ADD error TEXT;
+ALTER TABLE sessions ADD unseen INTEGER NOT NULL DEFAULT 0;
+"""
+
+# A new store is made by the same steps that bring an old one up to date, in one transaction.
+MIGRATIONS = (FORMAT_1, FORMAT_2)
 
 Statement = tuple[str, Sequence[Any]]
 
@@ -106,8 +118,8 @@ class Database:
                 os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))  # SQLite's side files copy this mode
             # Waiting for another writer would stall the event loop, and there should be none.
             self._connection = sqlite3.connect(path, isolation_level=None, timeout=0.04)
-            is_new = self._connection.execute("PRAGMA user_version").fetchone() == (0,)
-            if is_new:
+            (version,) = self._connection.execute("PRAGMA user_version").fetchone()
+            if version == 0:
                 self._connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
             self._connection.executescript("""
                 PRAGMA journal_mode = WAL;
@@ -117,8 +129,8 @@ class Database:
                 PRAGMA wal_autocheckpoint = 16384;  -- a last resort: the flusher checkpoints off the event loop
                 PRAGMA journal_size_limit = 8388608;
             """)
-            if is_new:
-                self._connection.executescript(f"BEGIN; {SCHEMA} COMMIT;")
+            if steps := "".join(MIGRATIONS[version:]):
+                self._connection.executescript(f"BEGIN; {steps} PRAGMA user_version = {FORMAT}; COMMIT;")
             self.query("SELECT 1 FROM sessions LIMIT 1")  # opens the write-ahead log
         except (sqlite3.Error, OSError) as error:
             raise StoreError(f"cannot open the store {path}: {error}") from error

@@ -7,9 +7,11 @@ from typing import Any
 import msgspec
 
 from protocol.content import Mode
+from protocol.events import FileStat, Status
 from sessions.store.database import Database, Statement
 
 SEQ_BITS = 32
+JSON_COLUMNS = ("grants", "folders", "files")
 NEWEST = (float("inf"), 0)  # where a listing starts
 
 
@@ -30,6 +32,13 @@ class Record(msgspec.Struct, rename="camel"):
     model: str | None = None
     grants: list[str] = []
     unsaved_cells: bool = False
+    project: str | None = None  # the original checkout, if `workspace` is a worktree of the session's own
+    folders: list[str] = []  # writable, beside the workspace
+    files: list[FileStat] = []
+    cost: float | None = 0.0  # of its ended turns; None if a price was unknown
+    outcome: Status | None = None  # of its last turn
+    error: str | None = None
+    unseen: bool = False  # no client has shown that ending
 
     @property
     def origin(self) -> int:
@@ -47,7 +56,9 @@ def _stored(value: object) -> object:
 
 
 def _record(row: Any) -> Record:
-    return Record(*row[:-2], grants=msgspec.json.decode(row[-2]), unsaved_cells=bool(row[-1]))  # type: ignore[misc]
+    columns = zip(Record.__struct_encode_fields__, row, strict=True)
+    fields = {name: msgspec.json.decode(value) if name in JSON_COLUMNS else value for name, value in columns}
+    return msgspec.convert(fields, Record, strict=False)
 
 
 def changing(record: Record, **changes: object) -> Statement:

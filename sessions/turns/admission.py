@@ -6,7 +6,7 @@ from typing import Final
 
 from protocol.content import Block, ImageBlock, ResourceBlock, TextBlock, text_of
 from protocol.errors import INVALID_PARAMS, LIMIT_EXCEEDED, REFUSED, RpcError
-from protocol.events import TurnQueued, TurnSteered
+from protocol.events import TurnLimits, TurnQueued, TurnSteered
 from protocol.methods import Submit
 from sessions.cache.cache import Cache
 from sessions.caller import Caller
@@ -85,6 +85,8 @@ def _parse(wanted: Submit, caller: Caller) -> TurnQueued:
     goal = (wanted.goal or "").strip() or None
     queued = TurnQueued(wanted.prompt, wanted.code, wanted.key, wanted.mode, wanted.model, goal)
     queued.needs_env = caller.digest()
+    for limit in TurnLimits.__struct_fields__:
+        setattr(queued, limit, getattr(wanted, limit))
     if wanted.prompt is None:
         return queued
     if all(isinstance(block, TextBlock) and not block.text.strip() for block in wanted.prompt):

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from protocol import events
 from protocol.content import Mode
-from protocol.events import Event, Failure, Tokens, TurnEnded, TurnParked
+from protocol.events import Event, Failure, Spent, TurnEnded, TurnParked
 from sessions.store.log import Entry
 
 Ending = TurnEnded | TurnParked
@@ -18,7 +18,7 @@ class Progress:
         self.goal_rounds = 0
         self.steered = False  # a message waits for the next step
         self.mid_reply = False
-        self.tokens: Tokens | None = None
+        self.spent: Spent | None = None
         self.requests: dict[str, Entry] = {}  # the open ones
         self.calls: dict[str, str] = {}  # the open ones, with their output if they were cut short
         self._actions: dict[str, None] = {}
@@ -31,8 +31,9 @@ class Progress:
                 self.mid_reply = False
                 self.steps += 1
             case events.Usage(tokens=more):
-                had = self.tokens or Tokens()
-                self.tokens = Tokens(had.input + more.input, had.output + more.output, had.cached + more.cached)
+                had = self.spent or Spent(cost=0)
+                cost = None if had.cost is None or event.cost is None else had.cost + event.cost
+                self.spent = Spent(had.input + more.input, had.output + more.output, had.cached + more.cached, cost)
             case events.TurnStarted():
                 self.mode, self.is_resumable = event.mode, False
             case events.CallStarted():
@@ -60,7 +61,7 @@ class Progress:
             *(events.RequestClosed(request_id) for request_id in self.requests),
             *(events.ActionEnded(action_id, "interrupted", failed=True) for action_id in self._actions),
             *(events.CallEnded(call_id, output, _why_cut(ending)) for call_id, output in self.calls.items()),
-            replace(ending, usage=self.tokens) if isinstance(ending, TurnEnded) else ending,
+            replace(ending, usage=self.spent) if isinstance(ending, TurnEnded) else ending,
         ]
 
 

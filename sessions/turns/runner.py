@@ -164,7 +164,7 @@ class Runner:
 
     def _account(self, turn: Turn, ending: TurnEnded) -> None:
         self._services.count(f"turns.{ending.status}")
-        if (tokens := turn.progress.tokens) and turn.parent is None:  # a parent's usage includes its tasks'
+        if (tokens := turn.progress.spent) and turn.parent is None:  # a parent's usage includes its tasks'
             for kind in ("input", "output", "cached"):
                 self._services.count(f"tokens.{kind}", getattr(tokens, kind))
         cause = ending.error.kind if ending.error else None

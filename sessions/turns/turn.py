@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import trio
+from msgspec.structs import replace
 
 from protocol import events
 from protocol.content import Mode
@@ -159,10 +160,10 @@ class Turn:
         self._append(event)
         if self.parent is None:
             return
-        if isinstance(event, events.ActionStarted | events.ActionEnded):
+        if isinstance(event, events.ActionStarted | events.ActionOutput | events.ActionEnded):
             self.root.emit(event)
         elif isinstance(event, events.Usage):
-            self.root.emit(events.Usage(event.tokens, event.model, event.context_window, side=True))
+            self.root.emit(replace(event, side=True))
 
     def notify(self, text: str) -> None:
         """Tell the user something, in any phase but the last."""

@@ -1,4 +1,4 @@
-"""The `_turnd/` methods. `protocol.methods` says what each one does."""
+"""The methods for turns, sessions and the daemon itself."""
 
 import os
 from functools import partial
@@ -17,8 +17,8 @@ from sessions.store.records import NEWEST, Record
 from sessions.turns.turn import Turn
 
 
-def _info(record: Record) -> wire.SessionInfo:
-    return msgspec.convert({"sessionId": record.id, **msgspec.to_builtins(record)}, wire.SessionInfo)
+def info(record: Record) -> wire.SessionInfo:
+    return msgspec.convert({"sessionId": record.id, "state": "idle", **msgspec.to_builtins(record)}, wire.SessionInfo)
 
 
 def _pending(turn: Turn) -> wire.PendingTurn:
@@ -31,7 +31,7 @@ def _pending(turn: Turn) -> wire.PendingTurn:
 async def open(client: Connection, params: wire.Open) -> wire.Opened:
     session, created = client.engine.open(params)
     mode, models = client.engine.choices(session, client.caller(session))
-    return wire.Opened(_info(session.record), created, session.log.seq, mode, next(iter(models), None))
+    return wire.Opened(info(session.record), created, session.log.seq, mode, next(iter(models), None))
 
 
 async def submit(client: Connection, params: wire.Submit) -> wire.Submitted:
@@ -78,12 +78,12 @@ async def sessions(client: Connection, params: wire.ListSessions) -> wire.Sessio
     page, cursor = records[: params.limit], None
     if len(records) > len(page):
         cursor = msgspec.json.encode((page[-1].updated_at, page[-1].number)).decode()
-    return wire.SessionPage([_info(record) for record in page], cursor)
+    return wire.SessionPage([info(record) for record in page], cursor)
 
 
 async def fork(client: Connection, params: wire.Fork) -> wire.SessionInfo:
     session = client.engine.session(params.session_id)
-    return _info((await client.engine.fork(session, params.name)).record)
+    return info((await client.engine.fork(session, params.name)).record)
 
 
 async def prune(client: Connection, params: wire.Prune) -> wire.Pruned:
