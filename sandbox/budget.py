@@ -18,6 +18,7 @@ class Budget:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self._wall_left = limits.timeout_ms / 1000
+        self._wall_ms = limits.timeout_ms
         self._cpu_left = limits.cpu_ms / 1000
         self._parked = False
         self._waits = 0
@@ -45,6 +46,12 @@ class Budget:
         finally:
             self._change(self._parked, self._waits - 1)
 
+    def extend(self, ms: int) -> None:
+        """Add to the wall time, for a call that was given a time limit of its own."""
+        self._wall_ms += ms
+        self._wall_left += ms / 1000
+        self._change(self._parked, self._waits)
+
     def set_parked(self, parked: bool) -> None:
         if parked != self._parked:
             self._change(parked, self._waits)
@@ -53,7 +60,7 @@ class Budget:
         """Which limit ended the execution, in words."""
         if self._cpu_left < self._wall_left and not self._parked:
             return f"The cell computed for more than {self.limits.cpu_ms} ms (sandbox.cpu_ms)"
-        return f"The cell ran for more than {self.limits.timeout_ms} ms (sandbox.timeout_ms)"
+        return f"The cell ran for more than {self._wall_ms} ms (sandbox.timeout_ms)"
 
     def _change(self, parked: bool, waits: int) -> None:
         """Charge the time spent in the old state, then set the deadline for the new one."""

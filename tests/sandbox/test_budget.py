@@ -44,3 +44,14 @@ async def test_budget(case, autojump_clock):
 
 async def test_a_person_may_take_any_time(autojump_clock):
     assert (await lifetime((0, True, 1)))[0] == 10_000
+
+
+async def test_a_call_with_a_limit_of_its_own_extends_the_wall_time(autojump_clock):
+    budget = Budget(limits(timeout_ms=10_000))
+    with budget.enforced():
+        budget.set_parked(True)
+        await trio.sleep(9)
+        budget.extend(60_000)
+        await trio.sleep_forever()
+    assert trio.current_time() == 70
+    assert "70000 ms" in budget.overrun()
