@@ -60,6 +60,14 @@ ALTER TABLE sessions ADD cost REAL;
 ALTER TABLE sessions ADD outcome TEXT;
 ALTER TABLE sessions ADD error TEXT;
 ALTER TABLE sessions ADD unseen INTEGER NOT NULL DEFAULT 0;
+
+-- What was spent, by local day. It names no session, and outlives them.
+CREATE TABLE spending (
+    day TEXT, model TEXT, project TEXT,
+    requests INTEGER NOT NULL, unpriced INTEGER NOT NULL,  -- how many of them have no part in `cost`
+    input INTEGER NOT NULL, output INTEGER NOT NULL, cached INTEGER NOT NULL, cost REAL NOT NULL,
+    PRIMARY KEY (day, model, project)
+) WITHOUT ROWID;
 """
 
 # A new store is made by the same steps that bring an old one up to date, in one transaction.
