@@ -12,8 +12,9 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 import tree_sitter_bash
-from msgspec import Struct
 from tree_sitter import Language, Node, Parser
+
+from sessions.policy.words import Part, unquote
 
 # The parser needs time and memory that grow with the square of a long pipeline or a run of errors, and has a small
 # fixed buffer for the markers of here-documents.
@@ -32,6 +33,7 @@ SEQUENCES = {
     *("program", "list", "pipeline", "subshell", "compound_statement", "command_substitution"),
     *("process_substitution", "if_statement", "elif_clause", "else_clause", "while_statement", "do_group"),
 }
+FEEDERS = {"pipeline", "process_substitution", "heredoc_redirect", "herestring_redirect"}
 UNDERSTOOD = {
     *("command", "declaration_command", "unset_command", "redirected_statement", "negated_command", "comment"),
     *("command_name", "word", "number", "string", "string_content", "raw_string", "concatenation", "file_descriptor"),
@@ -64,22 +66,12 @@ WRAPPERS = {
 SHELLS = {"sh", "bash", "dash", "zsh", "eval"}
 
 
-class Part(Struct, frozen=True):
-    """One simple command, its words as they were written."""
-
-    assignments: list[str]
-    words: list[str]
-
-    @property
-    def text(self) -> str:
-        return " ".join(self.assignments + self.words)
-
-
 class Script:
     def __init__(self, command: str) -> None:
         self.parts: list[Part] = []
-        self.files_written: list[str] = []
+        self.files_written: list[str] = []  # by redirection, as they were written
         self.doubt = ""  # why matching the parts is not enough
+        self.is_whole = False  # it parsed, and defines no function that could stand in for a program
         self._file_redirects: list[str] = []
         self._command = command
         self._source = command.encode()
@@ -90,15 +82,18 @@ class Script:
             return
         if root.has_error or re.search(rb"[\x00-\x08\x0b-\x1f]", self._source):
             self.doubt = "it could not be parsed"
-        pending = [root]
+        self.is_whole = not self.doubt
+        nodes, pending = [], [root]
         while pending:
-            node = pending.pop()
-            self._collect(node)
-            self.doubt = self.doubt or self._doubt_about(node)
+            nodes.append(node := pending.pop())
             pending += reversed(node.named_children)
+        feeds = [_feeds_from(node) for node in nodes if node.type in FEEDERS]
+        for node in nodes:
+            self._collect(node, fed=any(start <= node.start_byte for start in feeds))
+            self.doubt = self.doubt or self._doubt_about(node)
         self._misread = bool(self.doubt)
         if self._file_redirects and not self.doubt:
-            self.doubt = f"it redirects to or from a file: {self._file_redirects[0][:200]}"
+            self.doubt = f"it redirects from a file: {self._file_redirects[0][:200]}"
 
     def spellings(self, depth: int = MOST_NESTED_SHELLS) -> Iterator[str]:
         """Each way of writing each command that this may run, for deny rules."""
@@ -108,7 +103,7 @@ class Script:
             commands += [piece.split() for piece in set(re.split(r"[;&|\n()`{}]", bare))]
         yield from (part.text for part in self.parts)
         for words in filter(None, commands):
-            words = [_unquote(word) for word in words]
+            words = [unquote(word) for word in words]
             yield " ".join(words)
             wrapped = os.path.basename(words[0]) in WRAPPERS
             for start, word in enumerate(words[: MOST_WRAPPER_WORDS if wrapped else 1]):
@@ -126,9 +121,11 @@ class Script:
     def _text(self, node: Node) -> str:
         return self._bytes(node).decode(errors="replace")
 
-    def _collect(self, node: Node) -> None:
-        if node.type in COMMANDS:
-            part = Part([], [])
+    def _collect(self, node: Node, fed: bool) -> None:
+        if node.type == "function_definition" or (node.type == "word" and b"\n" in self._bytes(node)):
+            self.is_whole = False
+        elif node.type in COMMANDS:
+            part = Part([], [], fed)
             for child in node.children:
                 if child.type in ASSIGNMENTS and not part.words:
                     part.assignments.append(self._text(child))
@@ -140,10 +137,11 @@ class Script:
         elif node.type in ASSIGNMENTS and node.parent and node.parent.type not in COMMANDS | ASSIGNMENTS:
             self.parts.append(Part([self._text(node)], []))
         elif node.type == "file_redirect" and not HARMLESS_REDIRECT.fullmatch(self._bytes(node)):
-            self._file_redirects.append(self._text(node))
             target = node.child_by_field_name("destination")
             if target and b">" in self._source[node.start_byte : target.start_byte]:
-                self.files_written.append(_unquote(self._text(target)))
+                self.files_written.append(self._text(target))
+            else:
+                self._file_redirects.append(self._text(node))
 
     def _doubt_about(self, node: Node) -> str:
         if node.type not in UNDERSTOOD:
@@ -191,6 +189,11 @@ class Script:
         )
 
 
+def _feeds_from(node: Node) -> int:
+    """The offset from which on commands may get their input through this node."""
+    return node.children[0].end_byte if node.type == "pipeline" and node.children[0].type != "|" else 0
+
+
 def _parse(source: bytes) -> Node | None:
     """The syntax tree, or None if it would cost too much."""
     markers = sum(len(rest_of_line) + 8 for rest_of_line in re.findall(rb"<<(.{0,999})", source))
@@ -207,7 +210,3 @@ def _parse(source: bytes) -> Node | None:
 
     root = Parser(Language(tree_sitter_bash.language())).parse(read).root_node
     return root if time.thread_time() < deadline and root.descendant_count <= MOST_NODES else None
-
-
-def _unquote(word: str) -> str:
-    return re.sub(r"""\\(.)|\$?'([^']*)'|"((?:\\.|[^"\\])*)\"""", r"\1\2\3", word, flags=re.DOTALL)

@@ -6,22 +6,26 @@ with their symlinks resolved. A policy is built for each turn, so it works out n
 
 import os
 import re
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING
 
 from protocol.content import Mode
 from protocol.paths import Paths
 from sessions.policy import globs, rules
 from sessions.policy.decision import Decision
+from sessions.policy.matching_files import any_tracked, matching_files
 from sessions.policy.rules import Permissions, Rule
-from sessions.policy.urls import Url
+from sessions.policy.urls import LOOPBACK, Url, fits_host, net_rule
+from sessions.policy.words import unquote
+from sessions.workspace.repository import folders_from_root
 
 if TYPE_CHECKING:
-    from sessions.policy.commands import Script
+    from sessions.policy.lines import Line
 
 PROTECTED_NAMES = (".git", ".turnd")
 ALLOW = Decision("allow")
+READONLY = Decision("allow", place="readonly")
 READS_ONLY = Decision("deny", "plan mode allows only reading")
 
 
@@ -31,10 +35,21 @@ def is_within(path: str, folder: str) -> bool:
 
 class Policy:
     def __init__(
-        self, permissions: Permissions, mode: Mode, workspace: str, paths: Paths, grants: Sequence[str]
+        self,
+        permissions: Permissions,
+        mode: Mode,
+        workspace: str,
+        paths: Paths,
+        grants: Iterable[str],
+        folders: Sequence[str] = (),
     ) -> None:
-        """`grants` are the session's `allow_always` rules. The list may grow while the policy is in use."""
+        """`grants` are rules that people gave; they may change while the policy is in use, and so may `mode`.
+
+        `folders` are the session's own additions to `permissions.writable`.
+        """
         self.mode = mode
+        self.temp = ""  # the folder behind the jail's /tmp, once there is one
+        self._folders = folders
         self.paths = paths
         self._permissions = permissions
         self._workspace = workspace
@@ -61,6 +76,8 @@ class Policy:
     def write(self, resolved_path: str, named: str = "") -> Decision:
         if settled := self._path_denial("write", resolved_path, named) or self._settled_by_mode():
             return settled
+        if self._is_temp(resolved_path):
+            return ALLOW
         if self._is_own(resolved_path) or _has_protected_name(resolved_path) or _has_protected_name(named):
             return Decision("ask", f"{resolved_path} is protected: it belongs to git or turnd")
         if self._path_rule(self._allowing("write"), resolved_path):
@@ -68,27 +85,28 @@ class Policy:
         obstacle = self._outside(resolved_path)
         if self.mode == "auto" and not obstacle:
             return ALLOW
-        return Decision("ask", obstacle or "no rule allows this write", (self._exact("write", resolved_path),))
+        return Decision("ask", obstacle or "no rule allows this write", (self._wide_write(resolved_path),))
 
-    def command(self, command: str, resolved_cwd: str, no_jail: str = "") -> Decision:
-        """`no_jail` says why the command would not run in the jail, if it would not."""
-        if settled := self._command_denial(command, resolved_cwd) or self._settled_by_mode():
-            return settled
-        patterns = [rule.pattern for rule in self._allowing("sh")]
-        if None in patterns:
-            return ALLOW
-        offered: tuple[str, ...] = ()
-        if is_within(resolved_cwd, self._workspace):
-            obstacle = _not_allowed(command, list(filter(None, patterns)))
-            offered = (f"sh({rules.escape(command)})",)
-        else:
-            obstacle = f"it would run in {resolved_cwd}, outside the workspace"
-        if not obstacle:
-            return ALLOW
-        if self.mode != "auto":
-            return Decision("ask", obstacle, offered)
-        no_jail = no_jail or self._outside(self._workspace)
-        return Decision("ask", no_jail, offered) if no_jail else Decision("allow", jailed=True)
+    def command(self, command: str, resolved_cwd: str, no_jail: str = "", unjailed: bool = False) -> Decision:
+        """`no_jail` says why there is no jail, if there is none; `unjailed` is the caller's wish to run outside it.
+
+        With `hides_files` this may walk the repository, so call it in a thread.
+        """
+        line = cache(partial(_line, command, resolved_cwd))
+        if denial := self._command_denial("sh", line) or self._redirection_denial(line, resolved_cwd):
+            return denial
+        decision = self._place(command, line, resolved_cwd, no_jail or self._outside(self._workspace), unjailed)
+        return decision if decision.jailed else self._command_denial("unjailed", line) or decision
+
+    def connect(self, host: str, port: int, private: Sequence[str] = ()) -> Decision:
+        """A connection from the jail. `private` are those of the host's addresses that are not on the internet."""
+        return self._net_denial(host, port, private) or self._settled_by_mode() or self._judge_net(host, port, private)
+
+    def local_ports(self) -> list[int]:
+        """The ports of this machine's loopback that rules bring into the jail."""
+        named = (rules.split_host(rule.pattern) for rule in self._allowing("net") if rule.pattern)
+        ports = {port for host, port in named if port and host in LOOPBACK}
+        return sorted(port for port in ports if not self._net_denial("localhost", port, ()))
 
     def fetch(self, url: str) -> Decision:
         try:
@@ -115,6 +133,37 @@ class Policy:
         anchored = (self._anchor(rule.pattern) for rule in self._denying(kind) if rule.pattern)
         return [os.path.realpath(base) for base, rest in anchored if rest in ("", "**")]
 
+    def denied_files(self, kind: str) -> list[str] | None:
+        """All that `deny` rules of this kind match now, or None if that is too much to find or to hide. Blocks."""
+        denying = self._denying(kind)
+        if not denying:
+            return []
+        expression = re.compile("|".join(self._expression(rule, denying=True).pattern for rule in denying))
+        roots = {self.repository, *self.writable}
+        anchored = (self._anchor(rule.pattern or "/**") for rule in denying)
+        roots |= {os.path.realpath(base) for base, _ in anchored}
+        return matching_files([root for root in roots if not _is_below(root, roots)], expression)
+
+    @property
+    def hides_files(self) -> bool:
+        return bool(self._denying("read"))
+
+    def may_enter(self, resolved_folder: str) -> bool:
+        """Whether `sh` rules hold in this folder."""
+        return any(is_within(resolved_folder, folder) for folder in (self._workspace, *self.writable))
+
+    @cached_property
+    def writable(self) -> list[str]:
+        """The folders beside the workspace that count as part of it, resolved."""
+        named = (self._expand_home(folder) for folder in (*self._permissions.writable, *self._folders))
+        return list(dict.fromkeys(os.path.realpath(os.path.join(self._workspace, folder)) for folder in named))
+
+    @cached_property
+    def repository(self) -> str:
+        """The root of the repository around the workspace, unless that holds the home folder; else the workspace."""
+        root = next(iter(folders_from_root(self._workspace)), self._workspace)
+        return self._workspace if is_within(self._home, root) else root
+
     def _judge(self, kind: str, fits: Callable[[str], bool], subject: str, offered: str | None) -> Decision:
         for rule in self._denying(kind):
             if rule.pattern is None or fits(rule.pattern):
@@ -126,12 +175,12 @@ class Policy:
         return Decision("ask", f"no rule allows {subject}", (offered,) if offered else ())
 
     def _judge_read(self, path: str, whole_folder: bool) -> Decision:
-        if self.mode == "yolo":
+        if self.mode == "yolo" or self._is_temp(path):
             return ALLOW
         if self._is_own(path):
             return Decision("ask", f"{path} is protected: it belongs to turnd")
         obstacle = self._outside(path)
-        if not obstacle:
+        if not obstacle or (is_within(path, self.repository) and self.repository != self._workspace):
             return ALLOW
         allowing = self._allowing("read")
         if whole_folder:
@@ -143,20 +192,93 @@ class Policy:
     def _settled_by_mode(self) -> Decision | None:
         return {"plan": READS_ONLY, "yolo": ALLOW}.get(self.mode)
 
-    def _command_denial(self, command: str, cwd: str) -> Decision | None:
-        denying = self._denying("sh")
-        if not denying and not self._denying("write"):
-            return None
-        script = _parse(command)
-        spellings = {command.strip(), *script.spellings()}
+    def _place(self, command: str, line: Callable[[], "Line"], cwd: str, no_jail: str, unjailed: bool) -> Decision:
+        if self.mode == "yolo":
+            return ALLOW
+        if self.mode == "plan":
+            if unjailed or not line().only_reads:
+                return READS_ONLY
+            obstacle = no_jail or self._leaks_denied_file(line())
+            return Decision("deny", f"plan mode runs commands only in the jail; {obstacle}") if obstacle else READONLY
+        kind = "unjailed" if self.mode == "auto" and not no_jail else "sh"
+        if kind == "unjailed" and not unjailed:
+            if self._allowing(kind) and self._judge_outside(kind, line(), cwd).verdict == "allow":
+                return ALLOW
+            effects = line().git_effects if "git" in command else set()
+            if "pushes" not in effects:  # a push needs the user's credentials, and cannot be taken back
+                return Decision("allow", place="git" if effects - {"reads"} == {"local"} else "jail")
+            unjailed = True
+        decision = self._judge_outside(kind, line(), cwd)
+        if decision.verdict == "allow":
+            return decision
+        if unjailed:
+            return Decision("ask", "it would run outside the jail", decision.rules)
+        if self.mode != "auto" and not line().only_reads:
+            return decision
+        obstacle = no_jail or self._leaks_denied_file(line()) or self._needs_real_temp(line())
+        return Decision("ask", obstacle, decision.rules) if obstacle else READONLY
+
+    def _judge_outside(self, kind: str, line: "Line", cwd: str) -> Decision:
+        patterns = [rule.pattern for each in {kind, "unjailed"} for rule in self._allowing(each)]
+        if None in patterns:
+            return ALLOW
+        if not self.may_enter(cwd):
+            return Decision("ask", f"it would run in {cwd}, outside the workspace")
+        return line.outside(kind, list(filter(None, patterns)), self)
+
+    def _leaks_denied_file(self, line: "Line") -> str:
+        """Why the jail could not keep the files of `read` denials from this line, if it could not."""
+        denied = self.denied_files("read")
+        if denied is None:
+            return "the jail cannot hide every file that a read rule denies"
+        if denied and line.shows_git_contents and any_tracked(self.repository, denied):
+            return "git could show a file that a read rule denies"
+        return ""
+
+    def _needs_real_temp(self, line: "Line") -> str:
+        """An approved command runs outside the jail, so a log that it leaves in /tmp is not in the session's."""
+        for path in line.files_named():
+            is_outside = os.path.dirname(path) == "/tmp" and os.path.isfile(path)
+            if is_outside and not (self.temp and os.path.exists(os.path.join(self.temp, os.path.basename(path)))):
+                return f"{path} is outside the jail's /tmp"
+        return ""
+
+    def _command_denial(self, kind: str, line: Callable[[], "Line"]) -> Decision | None:
+        denying = self._denying(kind)
+        spellings = {line().command.strip(), *line().script.spellings()} if denying else ()
         for rule in denying:
-            if rule.pattern is None or any(_command_fits(rule.pattern, text) for text in spellings):
+            if rule.pattern is None or any(rules.fits_command(rule.pattern, text) for text in spellings):
                 return _denied_by(rule)
-        for file in script.files_written:
-            named = os.path.join(cwd, self._expand_home(file))
+        return None
+
+    def _redirection_denial(self, line: Callable[[], "Line"], cwd: str) -> Decision | None:
+        for file in line().script.files_written if self._denying("write") else ():
+            named = os.path.join(cwd, self._expand_home(unquote(file)))
             if denial := self._path_denial("write", os.path.realpath(named), os.path.normpath(named)):
                 return denial
         return None
+
+    def _net_denial(self, host: str, port: int, private: Sequence[str]) -> Decision | None:
+        for rule in self._denying("net"):
+            if rule.pattern is None or any(fits_host(rule.pattern, name, port) for name in (host, *private)):
+                return _denied_by(rule)
+        return None
+
+    def _judge_net(self, host: str, port: int, private: Sequence[str]) -> Decision:
+        """Only a rule that spells out a private address allows it: whoever owns a name can point it anywhere."""
+        patterns = [rule.pattern or "*" for rule in self._allowing("net")]
+        spelled_out = [pattern for pattern in patterns if not pattern.startswith("*")]
+        missing = [name for name in private if not any(fits_host(each, name, port) for each in spelled_out)]
+        reason = f"no rule allows connections to {host}"
+        if private and host not in private:
+            reason = f"{host} is at {', '.join(private)}, on this machine or a private network"
+        if host not in private and not any(fits_host(pattern, host, port) for pattern in patterns):
+            missing.insert(0, host)
+        return (
+            Decision("ask", reason, tuple(dict.fromkeys(net_rule(name, port) for name in missing)))
+            if missing
+            else ALLOW
+        )
 
     def _path_denial(self, kind: str, resolved: str, named: str) -> Decision | None:
         for rule in self._denying(kind):
@@ -177,7 +299,7 @@ class Policy:
             if denying:
                 places.add((os.path.realpath(base), rest))
                 if "/" not in pattern.rstrip("/"):
-                    places.add((self._workspace, "**/" + pattern))
+                    places.add((self.repository, "**/" + pattern))
             either = "|".join(re.escape(base.rstrip("/")) + globs.translate(rest) for base, rest in places)
             self._expressions[rule.text, denying] = re.compile(f"(?:{either})" + ("(?s:/.*)?" if denying else ""))
         return self._expressions[rule.text, denying]
@@ -197,14 +319,28 @@ class Policy:
         pattern = os.path.join(globs.escape(shown), "**") if whole_folder else globs.escape(shown)
         return f"{kind}({rules.keep_spaces(pattern)})"
 
+    def _wide_write(self, path: str) -> str:
+        if self._outside(path):
+            return self._exact("write", path)
+        if is_within(path, self._workspace):
+            return "write(**)"
+        return self._exact("write", next(each for each in self.writable if is_within(path, each)), whole_folder=True)
+
     def _outside(self, path: str) -> str:
         """Why the mode alone gives no access to this path, if it gives none."""
         if is_within(self._home, self._workspace):
             return f"the workspace, {self._workspace}, holds the whole home folder"
-        return "" if is_within(path, self._workspace) else f"{path} is outside the workspace"
+        return "" if self.may_enter(path) else f"{path} is outside the workspace"
 
     def _is_own(self, path: str) -> bool:
-        return any(is_within(path, own) for own in self.own_paths)
+        """A session's worktree may lie in turnd's state folder, and is the user's all the same."""
+        owners = [own for own in self.own_paths if is_within(path, own)]
+        if owners and owners == [os.path.realpath(self.paths.state_dir)]:
+            return not (is_within(path, self.repository) and _is_below(self.repository, owners))
+        return bool(owners)
+
+    def _is_temp(self, path: str) -> bool:
+        return bool(self.temp) and is_within(path, self.temp)
 
     @cached_property
     def _home(self) -> str:
@@ -223,6 +359,10 @@ class Policy:
         return [self._parsed[text] for text in texts if self._parsed[text].kind == kind]
 
 
+def _is_below(path: str, folders: Iterable[str]) -> bool:
+    return any(path != folder and is_within(path, folder) for folder in folders)
+
+
 def _denied_by(rule: Rule) -> Decision:
     return Decision("deny", f"the rule {rule.text} forbids it")
 
@@ -231,29 +371,7 @@ def _has_protected_name(path: str) -> bool:
     return any(name in PROTECTED_NAMES for name in path.lower().split("/"))
 
 
-def _parse(command: str) -> "Script":
-    from sessions.policy.commands import Script  # tree-sitter takes 8 ms, and only rules need it
+def _line(command: str, cwd: str) -> "Line":
+    from sessions.policy.lines import Line  # tree-sitter takes 8 ms, and most turns run no command
 
-    return Script(command)
-
-
-def _command_fits(pattern: str, text: str) -> bool:
-    """`git *` also matches a bare `git`."""
-    return rules.matches(pattern, text) or (pattern.endswith(" *") and rules.matches(pattern[:-2], text))
-
-
-def _not_allowed(command: str, patterns: list[str]) -> str:
-    """Why these patterns do not allow the command, if they do not."""
-    if not patterns:
-        return "no rule allows this command"
-    if any(rules.pieces(pattern) == [command] for pattern in patterns):
-        return ""
-    script = _parse(command)
-    if script.doubt:
-        return script.doubt
-    for part in script.parts:
-        # `ls*` must not match `ls=1 rm x`: only a rule that starts with an assignment allows one.
-        usable = [pattern for pattern in patterns if not part.assignments or re.match(r"\w+=", pattern)]
-        if not any(_command_fits(pattern, part.text) for pattern in usable):
-            return f"no rule allows {part.text[:200]!r}"
-    return ""
+    return Line(command, cwd)

@@ -7,7 +7,7 @@ from msgspec import Struct
 from sessions.policy import globs
 
 PATH_KINDS = ("read", "write")
-KINDS = (*PATH_KINDS, "sh", "fetch")
+KINDS = (*PATH_KINDS, "sh", "unjailed", "fetch", "net")
 COVERED_BY = {"edit": "write", "glob": "read", "grep": "read", "bash": "sh", "shell": "sh"}
 RESERVED = (*KINDS, *COVERED_BY)
 
@@ -16,6 +16,7 @@ class Permissions(Struct, frozen=True, forbid_unknown_fields=True):
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
     pass_env: tuple[str, ...] = ()
+    writable: tuple[str, ...] = ()  # folders that count as part of the workspace
 
 
 class Rule(Struct, frozen=True):
@@ -34,6 +35,8 @@ def check_rule(rule: str) -> None:
                 raise ValueError("a path may not hold '..'; start it with / or ~/ to name one outside the workspace")
         elif parsed.kind == "fetch" and parsed.pattern and "://" not in parsed.pattern:
             raise ValueError("a URL needs its scheme, as in fetch(https://example.com/*)")
+        elif parsed.kind == "net" and parsed.pattern:
+            split_host(parsed.pattern)
     except ValueError as error:
         raise ValueError(f"bad rule {rule!r}: {error}") from None
 
@@ -56,6 +59,14 @@ def parse_rule(text: str) -> Rule:
         raise ValueError(f"the pattern is empty; write {name} alone to match everything")
     pattern = re.sub(r"(\\.)|\A\s+|(?<!\s)\s+\Z", r"\1", pattern, flags=re.DOTALL)
     return Rule(text, name, None if pattern == "*" and name not in PATH_KINDS else pattern)
+
+
+def split_host(pattern: str) -> tuple[str, int | None]:
+    """The host of a `net` rule, without an IPv6 address's brackets, and its port if it names one."""
+    found = re.fullmatch(r"(?:\[([\da-f:.]+)\]|([\w.*-]+?)\.?)(?::(\d{1,5}))?", pattern.lower(), re.ASCII)
+    if not found or not 0 < int(found[3] or 1) < 65536:
+        raise ValueError("expected a host in ASCII, as in net(pypi.org), net(*.example.com) or net([::1]:8080)")
+    return found[1] or found[2], int(found[3]) if found[3] else None
 
 
 def escape(text: str) -> str:
@@ -93,3 +104,8 @@ def matches(pattern: str, text: str) -> bool:
             return False
         position += len(piece)
     return text.endswith(rest[-1], position)
+
+
+def fits_command(pattern: str, text: str) -> bool:
+    """`git *` also matches a bare `git`."""
+    return matches(pattern, text) or (pattern.endswith(" *") and matches(pattern[:-2], text))

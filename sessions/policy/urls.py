@@ -1,4 +1,4 @@
-"""Matching URLs against `fetch` rules, part by part, so that no wildcard reaches from the host into the path."""
+"""Matching URLs and hosts against rules, part by part, so that no wildcard reaches from the host into the path."""
 
 import posixpath
 from urllib.parse import unquote, urlsplit
@@ -8,6 +8,7 @@ from msgspec import Struct
 from sessions.policy import rules
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class Url(Struct, frozen=True):
@@ -51,3 +52,17 @@ class Url(Struct, frozen=True):
             and any(rules.matches(authority.lower(), spelling) for spelling in spellings)
             and (not slash or rules.matches("/" + unquote(target), self.target))
         )
+
+
+def fits_host(pattern: str, host: str, port: int) -> bool:
+    """Whether a `net` rule covers this connection. The names of the loopback stand for each other."""
+    wanted, wanted_port = rules.split_host(pattern)
+    return wanted_port in (None, port) and (rules.matches(wanted, host) or (wanted in LOOPBACK and host in LOOPBACK))
+
+
+def net_rule(host: str, port: int) -> str:
+    """The rule for a site, or for one port if that is not the web's or the host is this machine."""
+    if host in LOOPBACK:
+        return f"net(localhost:{port})"
+    shown = f"[{host}]" if ":" in host else host
+    return f"net({shown})" if port in DEFAULT_PORTS.values() else f"net({shown}:{port})"

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from sessions.policy.decision import Decision
 from tests.sessions.policy.test_policy import WORK, policy
 
 
@@ -82,7 +83,7 @@ def test_a_deny_rule_leaves_other_commands_alone(command):
     assert verdict(command, "yolo", deny=["sh(rm *)"]) == "allow"
 
 
-@pytest.mark.parametrize("command", ["rm *", "rm a\\*", "rm a > log", " rm a\n", "rm a && ls", "rm 'a"])
+@pytest.mark.parametrize("command", ["rm *", "rm a\\*", "rm $a", "rm a < list", "ls | rm a", "rm 'a"])
 def test_the_rule_offered_for_a_command_allows_that_command_alone(command):
     grants = []
     p = policy(grants=grants)
@@ -97,10 +98,11 @@ def test_a_rule_does_not_reach_outside_the_workspace_through_cwd():
     assert (decision.verdict, decision.rules) == ("ask", ())
 
 
-def test_auto_mode_jails_what_no_rule_allows_and_asks_without_a_jail():
-    p = policy("auto", allow=["sh(git fetch)"])
-    assert p.command("make", WORK).jailed
-    assert not p.command("git fetch", WORK).jailed
+def test_auto_mode_jails_all_but_what_an_unjailed_rule_allows_and_asks_without_a_jail():
+    p = policy("auto", allow=["sh(make test)", "unjailed(docker ps)"])
+    assert p.command("make test", WORK).place == p.command("docker ps; make", WORK).place == "jail"
+    assert p.command("docker ps | head", WORK) == p.command("make test", WORK, no_jail="none") == Decision("allow")
+    assert p.command("make test", WORK, unjailed=True).rules == ("unjailed(make test *)",)
     refused = p.command("make", WORK, no_jail="no bubblewrap")
     assert (refused.verdict, refused.reason, refused.jailed) == ("ask", "no bubblewrap", False)
 

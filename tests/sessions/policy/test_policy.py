@@ -28,7 +28,7 @@ def policy(mode="ask", allow=(), deny=(), workspace=WORK, grants=(), home=HOME):
 def test_what_each_mode_does_without_rules(mode, verdicts):
     p = policy(mode)
     decisions = [p.read(f"{WORK}/a"), p.read(f"{WORK}2/a"), p.write(f"{WORK}/a"), p.write(f"{WORK}2/a")]
-    decisions += [p.command("ls", WORK), p.fetch("https://example.com/"), p.call("mcp.a.b")]
+    decisions += [p.command("make", WORK), p.fetch("https://example.com/"), p.call("mcp.a.b")]
     assert [decision.verdict for decision in decisions] == verdicts.split()
 
 
@@ -36,14 +36,14 @@ def test_what_each_mode_does_without_rules(mode, verdicts):
 def test_deny_comes_first_in_every_mode(mode):
     everything = ["read", "write", "sh", "fetch", "*"]
     p = policy(mode, allow=everything, deny=everything)
-    for decision in (p.read(WORK), p.write(WORK), p.command("ls", WORK), p.fetch("http://a/"), p.call("f")):
+    for decision in (p.read(WORK), p.write(WORK), p.command("make", WORK), p.fetch("http://a/"), p.call("f")):
         assert decision.verdict == "deny"
         assert "the rule" in decision.reason
 
 
 def test_plan_mode_outranks_allow_rules():
     p = policy("plan", allow=["write", "sh"])
-    assert p.write(f"{WORK}/a").verdict == p.command("ls", WORK).verdict == "deny"
+    assert p.write(f"{WORK}/a").verdict == p.command("make", WORK).verdict == "deny"
 
 
 @pytest.mark.parametrize("path", [f"{WORK}/.git/config", f"{WORK}/sub/.git", f"{WORK}/.turnd/config.toml", CONFIG])
@@ -69,7 +69,7 @@ def test_a_config_file_linked_into_the_workspace_is_protected(tmp_path):
 @pytest.mark.parametrize("workspace", ["/", "/nowhere", HOME])
 def test_a_workspace_that_holds_the_home_folder_gets_nothing_free(workspace):
     p = policy("auto", workspace=workspace)
-    assert {p.read(f"{HOME}/a").verdict, p.write(f"{HOME}/a").verdict, p.command("ls", workspace).verdict} == {"ask"}
+    assert {p.read(f"{HOME}/a").verdict, p.write(f"{HOME}/a").verdict, p.command("make", workspace).verdict} == {"ask"}
 
 
 def test_relative_patterns_match_inside_the_workspace_only():
@@ -96,9 +96,9 @@ def test_a_search_needs_a_rule_that_covers_the_whole_folder():
 
 
 @pytest.mark.parametrize("name", ["a*", "[ab]", "{a,b}", "a?", "~", "~/a", "a ", "a\\", "a)", "**"])
-def test_the_rule_offered_for_a_path_allows_that_path_alone(name):
+def test_the_rule_offered_for_a_path_in_a_workspace_that_holds_the_home_folder_allows_that_path_alone(name):
     grants = []
-    p = policy(grants=grants)
+    p = policy(grants=grants, home=WORK + "/home")
     grants += p.write(f"{WORK}/{name}").rules
     check_rule(*grants)
     assert p.write(f"{WORK}/{name}").verdict == "allow"
