@@ -7,6 +7,8 @@ import json
 import sys
 from collections.abc import Sequence
 
+from protocol.client import Json
+
 _C0 = {code: chr(0x2400 + code) for code in range(0x20) if chr(code) not in "\t\n"}  # as pictures, such as ␛
 _C1 = {code: f"\\x{code:02x}" for code in range(0x7F, 0xA0)}
 _REORDERING = {code: f"\\u{code:04x}" for code in (*range(0x202A, 0x202F), *range(0x2066, 0x206A))}
@@ -64,6 +66,24 @@ def format_duration(seconds: float) -> str:
         if seconds >= length:
             return f"{seconds // length:.0f}{unit}"
     return f"{max(0, int(seconds))}s"
+
+
+def format_cost(dollars: float | None) -> str:
+    """Neither an unknown cost nor a small one reads as zero."""
+    if dollars is None:
+        return "unknown"
+    return "<$0.01" if 0 < dollars < 0.01 else f"${dollars:,.2f}"
+
+
+def format_files(files: Sequence[Json]) -> str:
+    """A list of `FileStat` in a table's cell, such as `2 +10 -3`."""
+    if not files:
+        return "-"
+    return f"{len(files)} +{sum(file['added'] for file in files)} -{sum(file['removed'] for file in files)}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def exact(text: str) -> str:

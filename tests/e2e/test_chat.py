@@ -25,7 +25,7 @@ def chat(turnd):
 
 def wait_until_idle(chat):
     """The status line is drawn last, so with it a missing spinner is no half-drawn frame."""
-    chat.until(lambda: "Ctrl-C cancels" not in chat.visible and " · mock/" in chat.visible, "the turn to end")
+    chat.until(lambda: "Esc cancels" not in chat.visible and " · mock/" in chat.visible, "the turn to end")
 
 
 def last_message(request):
@@ -54,8 +54,8 @@ def test_a_turn_an_approval_a_cancel_and_a_restart(turnd, provider):
         wait_until_idle(chat)
 
         chat.enter("change it")
-        chat.expect("│ -x = 1\n│ +x = 2")
-        assert (chat.style_of("-x = 1").fg, chat.style_of("+x = 2").fg) == ("red", "green")
+        chat.expect("│ 1 - x = 1\n│ 1 + x = 2")
+        assert (chat.style_of("- x = 1").fg, chat.style_of("+ x = 2").fg) == ("red", "green")
         chat.answer("y")
         chat.expect("Edited.")
         wait_until_idle(chat)
@@ -69,7 +69,7 @@ def test_a_turn_an_approval_a_cancel_and_a_restart(turnd, provider):
 
         chat.enter("wait for it")
         chat.answer("y")
-        chat.expect("└ while [ ! -e go ]")
+        chat.expect("○ $ while [ ! -e go ]")
         old = turnd.connect()
         pid = old.call("_turnd/shutdown", restart=True)["pid"]
         (turnd.workspace / "go").touch()

@@ -37,7 +37,7 @@ LONG = {
 def shown(pieces):
     painter = Painter()
     painter.console.width = 80
-    feed, text = Feed(painter, echo=False), ""
+    feed, text = Feed(painter, in_chat=False), ""
     for piece in pieces:
         feed.show({"type": "text", "text": piece})
         text += feed.take_final()

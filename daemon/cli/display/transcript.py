@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 
-from daemon.cli.display.renderer import diff_lines, subject_of
+from daemon.cli.display.renderer import diff_lines, remark_on, subject_of, target_of
 from daemon.cli.output import one_line
 from protocol.client import Json
 
@@ -17,6 +17,7 @@ def markdown(opened: Json, events: Iterable[Json], *, brief: bool) -> Iterator[s
     queued: dict[str, Json] = {}
     mid_reply = False
     cell_error = None
+    is_direct = False  # of the latest call
     for event in events:
         if event["type"] == "turn.queued":
             queued[event["turnId"]] = event
@@ -24,9 +25,11 @@ def markdown(opened: Json, events: Iterable[Json], *, brief: bool) -> Iterator[s
             yield event["text"]
             mid_reply = True
         else:
+            if event["type"] == "call.started":
+                is_direct = "tool" in event
             is_repeat = event["type"] == "turn.ended" and cell_error and event.get("error") == cell_error
             cell_error = event.get("error") if event["type"] == "call.ended" else None
-            blocks = [] if is_repeat else list(_blocks(event, brief))
+            blocks = [] if is_repeat else list(_blocks(event, brief, is_direct))
             if request := queued.pop(event.get("turnId", ""), None):
                 blocks.insert(0, _request(request, answered=event["type"] != "turn.ended"))
             if mid_reply and (blocks or event["type"] in ("reply.ended", "turn.ended")):
@@ -68,15 +71,19 @@ def _prompt(blocks: list[Json]) -> str:
     return "\n\n".join(map(text_of, blocks))
 
 
-def _blocks(event: Json, brief: bool) -> Iterator[str]:
+def _blocks(event: Json, brief: bool, is_direct: bool) -> Iterator[str]:
     match event["type"]:
         case "turn.steered":
             yield f"## User\n\n{_prompt(event['prompt'])}\n\n## Assistant"
+        case "call.started" if "tool" in event:
+            yield f"*Call:* {_span(' '.join(filter(None, (event['tool'], target_of(event)))))}"
         case "call.started":
-            yield _fenced(event["code"], "js", brief)
+            yield _fenced(event.get("code", ""), "js", brief)
         case "action.started":
             action = event["action"]
-            yield f"*{action['kind'].capitalize()}:* {_span(action['title'])}"
+            task = f" (task {_span(action['task'])})" if "task" in action else ""
+            if not is_direct or task:  # else its call has said so
+                yield f"*{action['kind'].capitalize()}:* {_span(action['title'])}{task}"
             if "diff" in action:
                 yield _fenced("\n".join(diff_lines(action["diff"])), "diff", brief)
         case "request.opened":
@@ -88,12 +95,10 @@ def _blocks(event: Json, brief: bool) -> Iterator[str]:
                 yield _fenced(event["output"], "text", brief)
             if error := event.get("error"):
                 yield _fenced(f"{error['kind']}: {error['message']}", "text", brief)
-        case "notice":
-            yield _quoted(event["text"])
+        case "notice" | "goal" | "rewound" | "turn.waiting" if remark := remark_on(event):
+            yield _quoted(remark)
         case "compacted":
             yield _quoted("From here on, the model sees a summary of the earlier conversation.")
-        case "goal":
-            yield _quoted(f"Goal {event['verdict'].replace('_', ' ')}: {event['reason']}")
         case "turn.ended" if event["status"] != "completed":
             cause = f": {event['error']['message']}" if "error" in event else "."
             yield _quoted(f"The turn ended as {event['status']}{cause}")

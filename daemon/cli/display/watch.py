@@ -9,7 +9,7 @@ from collections import deque
 from daemon.cli.connection.follower import Follower
 from daemon.cli.display.renderer import Renderer, subject_of
 from daemon.cli.errors import CANCELLED, DONE, FAILED, CommandError, DaemonStopped
-from daemon.cli.output import one_line, say
+from daemon.cli.output import counted, one_line, say
 from protocol.client import Json, readable
 
 TYPE_CHECKING = False
@@ -20,24 +20,29 @@ else:
 
 
 class CtrlC:
-    """Within `with`, the first Ctrl-C sets `pressed` and makes `descriptor` readable. A second one interrupts."""
+    """Within `with`, Ctrl-C or SIGTERM sets `pressed` and makes `descriptor` readable. A second Ctrl-C interrupts.
+
+    A second SIGTERM does not, since `timeout` sends two at once. SIGHUP keeps its default, and so cancels nothing.
+    """
 
     def __enter__(self) -> "CtrlC":
         self.pressed = False
         self.descriptor, self._writer = os.pipe()
-        self._previous = signal.signal(signal.SIGINT, self._on_signal)
+        self._previous = {number: signal.signal(number, self._on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
         return self
 
     def __exit__(self, *_: object) -> None:
-        signal.signal(signal.SIGINT, self._previous)
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
         os.close(self.descriptor)
         os.close(self._writer)
 
-    def _on_signal(self, *_: object) -> None:
-        if self.pressed:
+    def _on_signal(self, number: int, _: object) -> None:
+        if not self.pressed:
+            self.pressed = True
+            os.write(self._writer, b"\0")
+        elif number == signal.SIGINT:
             raise KeyboardInterrupt
-        self.pressed = True
-        os.write(self._writer, b"\0")
 
 
 class Watch:
@@ -51,6 +56,7 @@ class Watch:
         self._backlog: deque[Json] = deque()  # events that came during a prompt
         self._cell_errors: dict[str, Json | None] = {}  # by the id of each turn that runs the user's own cell
         self._last_end: tuple[str, Json | None] = ("completed", None)
+        self._denied: list[str] = []  # for lack of a terminal
 
     def __enter__(self) -> "Watch":
         return self
@@ -69,12 +75,14 @@ class Watch:
             event = self.next_event()
             if event is None or event.get("turnId") != turn_id:
                 continue
-            self.show(event)
             if event["type"] == "turn.ended":
+                self.show(event | {"denied": self._denied} if self._denied else event)
                 return
+            self.show(event)
             if event["type"] == "request.opened" and not self.put_to_user(event):
                 reason = _why_denied(event)
                 if self._follower.answer(event["requestId"], "deny", reason):
+                    self._denied.append(subject_of(event))
                     say(f"turnd: denied `{one_line(subject_of(event))}`: {reason}")
 
     def next_event(self) -> Json | None:
@@ -129,10 +137,12 @@ class Watch:
     def report(self) -> int:
         """Say what went wrong with the last turn that ended, and return the exit code for it."""
         status, error = self._last_end
-        if status == "completed":
-            return DONE
-        say(f"turnd: {error['message'] if error else f'the turn was {status}'}")
-        return CANCELLED if status == "cancelled" else FAILED
+        if status != "completed":
+            say(f"turnd: {error['message'] if error else f'the turn was {status}'}")
+        if self._denied:
+            subjects = one_line(", ".join(f"`{subject}`" for subject in dict.fromkeys(self._denied)), 200)
+            say(f"turnd: {counted(len(self._denied), 'request')} denied for lack of a terminal: {subjects}")
+        return {"completed": DONE, "cancelled": CANCELLED}.get(status, FAILED)
 
     def _is_moot(self, request: Json) -> bool:
         return self._ctrl_c.pressed or any(
@@ -144,7 +154,7 @@ class Watch:
 
 STOPPED_EARLY = {
     "max_tokens": "the reply was cut off at the model's output limit",
-    "max_turn_requests": "the turn stopped at its limit of steps, `turns.max_steps`",
+    "max_turn_requests": "the turn stopped at its limit of steps (`--max-steps`, or `turns.max_steps`)",
     "refusal": "the model refused to go on",
 }
 
@@ -167,7 +177,6 @@ def _why_denied(request: Json) -> str:
     narrower = "--mode auto (edits, jailed commands) or " if request["action"]["kind"] in ("edit", "execute") else ""
     remedy = f"pass {narrower}--mode yolo, or use --detach and `turnd approve`"
     if rules := request.get("rules"):
-        remedy = (
-            f"add {', '.join(json.dumps(rule, ensure_ascii=False) for rule in rules)} to permissions.allow, {remedy}"
-        )
+        quoted = ", ".join(json.dumps(rule, ensure_ascii=False) for rule in rules)
+        remedy = f"add {quoted} to permissions.allow or give it to --allow, {remedy}"
     return f"nobody can approve this in a non-interactive run; {remedy}"

@@ -61,8 +61,8 @@ def chat(follower: Follower, opened: Json, mode: str | None, model: str | None) 
     try:
         if painter.console.is_dumb_terminal:
             raise UsageError("chat needs a terminal that can move its cursor, but TERM is dumb; use `turnd ask`")
-        feed = Feed(painter, echo=True)
-        feed.add(_banner(session), gap=False)
+        feed = Feed(painter, in_chat=True)
+        feed.page.add(_banner(session), gap=False)
         conversation = Conversation(follower, opened, feed, mode, model)
         Screen(conversation).run()
     finally:
@@ -96,7 +96,7 @@ class Screen:
 
         search = SearchToolbar()
         self._input = TextArea(
-            history=InputHistory(Paths(os.environ).state_dir, self._feed.remark),
+            history=InputHistory(Paths(os.environ).state_dir, self._feed.page.remark),
             completer=ChatCompleter(conversation.choices),
             get_line_prefix=lambda line, wraps: [("class:cue", "  " if line or wraps else widgets.PROMPT_MARK)],
             search_field=search,
@@ -139,7 +139,7 @@ class Screen:
             self._conversation.catch_up()
             final = self._feed.take_final()
             height = app.output.get_size().rows - 6 - min(self._buffer.document.line_count, MENU_ROWS)
-            self._live = self._feed.live(height, " · Ctrl-C cancels")
+            self._live = self._feed.live(height)
         except Exception as bug:  # or the event loop would log it and leave the screen frozen
             if not app.is_done:
                 app.exit(exception=bug)
@@ -210,7 +210,7 @@ class Screen:
             if self._conversation.take(line, self._begun_at, give_back) and not self._buffer.text.startswith(" "):
                 self._buffer.history.append_string(line)
         except UsageError as error:
-            self._feed.remark(str(error), "red")
+            self._feed.page.remark(str(error), "red")
         except EOFError:
             self._app.exit()
         else:

@@ -39,7 +39,7 @@ _KEYS = {
 class Conversation:
     def __init__(self, follower: Follower, opened: Json, feed: Feed, mode: str | None, model: str | None) -> None:
         self.feed = feed
-        self.thread = FollowerThread(follower, self._on_event, lambda message: feed.remark(message, "red"))
+        self.thread = FollowerThread(follower, self._on_event, lambda message: feed.page.remark(message, "red"))
         self._mode: str = mode or opened["mode"]
         self._running_mode = self._mode
         self.model: str | None = model or opened["model"]
@@ -102,7 +102,7 @@ class Conversation:
 
         def explain(cancelled: Json) -> None:
             if cancelled["turnId"] is None:
-                self.feed.remark("Nothing is running. To leave, press Ctrl-D.", "dim")
+                self.feed.page.remark("Nothing is running. To leave, press Ctrl-D.", "dim")
 
         if turn_id := self.feed.oldest_turn:
             self.thread.send(lambda follower: follower.cancel(turn_id))
@@ -125,9 +125,9 @@ class Conversation:
         else:
             return False
         if begun_at is None:
-            self.feed.remark("That was typed before the request came, so it does not answer it.")
+            self.feed.page.remark("That was typed before the request came, so it does not answer it.")
         elif request is not self.request:
-            self.feed.remark("That request has been closed meanwhile.")
+            self.feed.page.remark("That request has been closed meanwhile.")
         else:
             self.thread.send(lambda follower: follower.answer(request["requestId"], answer, reason))
         return True
@@ -139,7 +139,7 @@ class Conversation:
         match command:
             case "/help":
                 commands = {f"{name} {argument}": purpose for name, (argument, purpose) in COMMANDS.items()}
-                self.feed.add(_listing(commands | {"": ""} | _KEYS))
+                self.feed.page.add(_listing(commands | {"": ""} | _KEYS))
             case "/quit":
                 raise EOFError
             case "/js":
@@ -162,7 +162,7 @@ class Conversation:
 
     def _list_choices(self, command: str, current: str | None) -> None:
         rows = {("● " if name == current else "  ") + name: meaning for name, meaning in self.choices[command].items()}
-        self.feed.add(_listing(rows) if rows else Text("No model is set up: see `turnd provider set --help`."))
+        self.feed.page.add(_listing(rows) if rows else Text("No model is set up: see `turnd provider set --help`."))
 
     def _switch_mode(self, mode: str) -> None:
         if mode not in self.choices["/mode"]:
@@ -178,7 +178,7 @@ class Conversation:
 
     def _undone(self, undone: Json) -> None:
         names = [os.path.relpath(path) if os.path.isabs(path) else path for path in undone["reverted"]]
-        self.feed.remark(f"Reverted {', '.join(names)}." if names else "There is nothing to undo.", "dim")
+        self.feed.page.remark(f"Reverted {', '.join(names)}." if names else "There is nothing to undo.", "dim")
 
     def _on_event(self, event: Json) -> None:
         self.used = self.used or event["turnId"] is not None
@@ -195,20 +195,20 @@ class Conversation:
             case "session.changed":
                 self._changed(event)
             case "turn.ended" if event["status"] == "cancelled":
-                self.feed.remark("Cancelled.")
+                self.feed.page.remark("Cancelled.")
             case "turn.ended" if "error" in event:
-                self.feed.remark(f"The turn {event['status']}: {event['error']['message']}", "red")
+                self.feed.page.remark(f"The turn {event['status']}: {event['error']['message']}", "red")
             case "turn.ended" if why := STOPPED_EARLY.get(event.get("stopReason", "")):
-                self.feed.remark(why)
+                self.feed.page.remark(why)
 
     def _changed(self, event: Json) -> None:
         when = "from the next turn on" if self.feed.running else "now"
         if "mode" in event:
             self._mode, self._turn_mode = event["mode"], None
-            self.feed.remark(f"The mode is {self._mode} {when}.", "dim")
+            self.feed.page.remark(f"The mode is {self._mode} {when}.", "dim")
         if "model" in event and event["model"] != self.model:
             self.model = event["model"]
-            self.feed.remark(f"The model is {self.model} {when}.", "dim")
+            self.feed.page.remark(f"The model is {self.model} {when}.", "dim")
 
 
 def _listing(rows: dict[str, str]) -> Table:

@@ -1,69 +1,75 @@
 """A session's events as lines: those that are final, to be printed once, and a few live ones to be redrawn.
 
-It writes nothing itself. An action stays live until it ends, so that its output lands under its own title even when
-several run at once.
+It writes nothing itself.
 """
 
 import time
-from collections.abc import Callable, Iterable
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from daemon.cli.display.renderer import PlainRenderer
+from daemon.cli.display.renderer import describe_outcome, describe_wait, remark_on
 from daemon.cli.terminal import widgets
-from daemon.cli.terminal.markdown import MarkdownBlock, MarkdownStream
+from daemon.cli.terminal.calls import Calls
+from daemon.cli.terminal.page import Page
 from daemon.cli.terminal.painter import Painter
+from daemon.cli.terminal.shell_line import command_of, words_of
 from protocol.client import Json
 
 SPIN_SECONDS = 0.1
 FRAME_SECONDS = 0.03
+LONG_SECONDS = 10  # after which the user may be looking elsewhere
+PROMPT_LINES = 8
+MOST_WAITING = 4  # messages that are listed
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_MOST_LISTED = 4  # running actions, and waiting messages
-_ANSWERS = {"allow_once": "allowed once", "allow_always": "allowed for this session", "deny": "denied"}
-
-
-class Remarks(PlainRenderer):
-    """The plain renderer's wording, handed to `take` instead of printed."""
-
-    def __init__(self, take: Callable[[str], None]) -> None:
-        super().__init__()
-        self._take = take
-
-    def progress(self, message: str) -> None:
-        self._take(message)
+_ANSWERS = {
+    "allow_once": "allowed once",
+    "allow_always": "allowed for this session",
+    "allow_project": "allowed for this project",
+    "deny": "denied",
+}
 
 
 class Feed:
-    def __init__(self, painter: Painter, *, echo: bool) -> None:
-        """With `echo`, what the user sent is shown too."""
+    def __init__(self, painter: Painter, *, in_chat: bool) -> None:
+        """`in_chat`, what the user sent is shown too, keys are named, and the bell rings."""
+        self.page = Page(painter)
         self._painter = painter
-        self._echo = echo
-        self._remarks = Remarks(self.remark)
-        self._reply = MarkdownStream()
-        self._tail: list[str] = []
-        self._final: list[str] = []
-        self._started_at = 0.0
-        self._activity = ""
-        self._thought = ""
-        self._queued: dict[str, Json] = {}
-        self._steering: list[Json] = []
-        self._actions: dict[str, Json] = {}
-        self._presented: Json | None = None  # the request that was put to the user last
-        self._titled: str | None = None  # the action whose title ends the final lines
-        self._typed_code = False  # whether the running turn is the user's own cell
-        self._cell_acted = False
+        self._in_chat = in_chat
+        self._ring = False
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget the session, so as to show another."""
+        self.page.end_reply()
+        self.calls = Calls(self.page, " (Ctrl-O opens)" * self._in_chat)
         self.running: str | None = None
         self.requests: dict[str, Json] = {}
+        self._started_at = 0.0
+        self._attended_at = 0.0  # when the turn started, or was last answered
+        self._activity = ""
+        self._thought = ""
+        self._waiting: Json | None = None
+        self._queued: dict[str, Json] = {}
+        self._steering: list[Json] = []
+        self._presented: Json | None = None  # the request that was put to the user last
 
     @property
     def oldest_turn(self) -> str | None:
         return self.running or next(iter(self._queued), None)
 
+    @property
+    def redraw_seconds(self) -> float | None:
+        """How soon the live lines change with no event."""
+        if not self.oldest_turn or self.requests:
+            return None
+        return 1.0 if self._waiting else SPIN_SECONDS
+
     def show(self, event: Json) -> None:
+        self.calls.show(event)
         match event["type"]:
             case "text":
-                self._reply.feed(event["text"])
+                self.page.reply.feed(event["text"])
                 self._activity, self._thought = "Writing", ""
             case "thought":
                 self._activity, self._thought = "Thinking", (self._thought + event["text"])[-200:]
@@ -77,139 +83,118 @@ class Feed:
                 self._steering.append(event)
             case "steering.taken":
                 self._take_steering()
+            case "turn.waiting":
+                self._waiting = event
+            case "turn.parked":
+                self._activity = "Waiting for the daemon"
             case "turn.ended":
-                self._end_turn(event["turnId"])
-            case "call.started":
-                self._activity, self._thought, self._cell_acted = "Running", "", False
-                if not (self._typed_code and self._echo):
-                    self.add(widgets.cell(event["code"]))
-            case "call.ended":
-                self._end_cell(event)
-            case "action.started":
-                self._actions[event["action"]["id"]] = event["action"]
-            case "action.ended" if action := self._actions.pop(event["actionId"], None):
-                self._end_action(action, event)
+                self._end_turn(event)
             case "request.opened":
                 self.requests[event["requestId"]] = event
+                self._call_back()
             case "request.closed" if request := self.requests.pop(event["requestId"], None):
                 self._close_request(request, event.get("answer"))
             case "plan":
-                self.add(widgets.plan(event["entries"]))
-            case "turn.parked":
-                self._activity = "Waiting for the daemon"
-                self._remarks.show(event)
-            case _:
-                self._remarks.show(event)
-
-    def add(self, renderable: RenderableType, *, gap: bool = True) -> None:
-        """Make `renderable` final, after whatever of the reply is final already."""
-        self._add_blocks(self._reply.settle())
-        self._final += [""] * gap + self._painter.lines(renderable)
-        self._titled = None
-
-    def remark(self, message: str, style: str = "yellow") -> None:
-        self.add(widgets.Gutter("• ", style, widgets.plain(message, style)))
+                self.page.add(widgets.plan(event["entries"]))
+        if remark := remark_on(event):
+            self.page.remark(remark, "dim" if event.get("on") in ("job", "time") else "yellow")
 
     def present(self, request: Json) -> None:
         """Show all of the request that the user is about to answer."""
-        self.add(widgets.request(request))
-        self._presented, self._titled = request, request.get("action", {}).get("id")
+        self.page.add(widgets.request(request), mark=request.get("action", {}).get("id"))
+        self._presented = request
 
     def take_final(self, *, closing: bool = False) -> str:
         """The text to print above the live lines."""
-        self._add_blocks(self._reply.finish() if closing else self._reply.settle())
-        tail = self._reply.tail()
-        self._tail = self._block_lines(tail) if tail else []
-        lines, self._final = self._final, []
-        return "".join(line + "\n" for line in lines)
+        if closing:
+            self.page.end_reply()
+        ring, self._ring = self._ring, False
+        return self.page.take() + "\a" * ring
 
-    def live(self, height: int, hint: str) -> list[str]:
+    def live(self, height: int) -> list[str]:
         """The live lines as of the last `take_final`: at most `height`, and none wider than the terminal."""
         rows: list[RenderableType] = []
         if self.oldest_turn and not self.requests:
-            rows += [Text(), self._spinner(hint)]
+            if actions := self.calls.live():
+                rows += [Text(), *actions]
+            rows += [Text(), self._spinner()]
             if thought := self._thought.strip().rpartition("\n")[2][-self._painter.console.width + 4 :]:
                 rows.append(widgets.Gutter("  ", "none", widgets.row(thought, "dim italic")))
-            rows += _listed("  └ ", [action["title"] for action in self._actions.values()])
-        if self._echo:
-            waiting = [*self._steering, *self._queued.values()][0 if self.running else 1 :]
-            rows += _listed("  next: ", [widgets.words_of(message) for message in waiting])
-        return (self._tail + self._painter.lines(Group(*rows)))[-max(1, height) :]
+        if self._in_chat:
+            waiting = [*map(words_of, [*self._steering, *self._queued.values()][0 if self.running else 1 :])]
+            if len(waiting) > MOST_WAITING:
+                waiting[MOST_WAITING - 1 :] = [f"and {len(waiting) - MOST_WAITING + 1} more"]
+            rows += (widgets.Gutter("  next: ", "dim", widgets.row(words, "dim")) for words in waiting)
+        return (self.page.tail + self._painter.lines(Group(*rows)))[-max(1, height) :]
 
-    def _spinner(self, hint: str) -> Text:
+    def _spinner(self) -> Text:
         now = time.monotonic()
-        mark = _SPINNER[int(now / SPIN_SECONDS) % len(_SPINNER)]
+        mark, activity = _SPINNER[int(now / SPIN_SECONDS) % len(_SPINNER)], self._activity
+        facts = [_clock(now - self._started_at)]
         if not self.running:
-            return Text.assemble((mark, "cyan"), " Queued", no_wrap=True)
-        minutes, seconds = divmod(int(now - self._started_at), 60)
-        elapsed = f"{minutes}m {seconds:02}s" if minutes else f"{seconds}s"
-        parts = (mark, "cyan"), f" {self._activity} ", (f"{elapsed}{hint}", "dim")
-        return Text.assemble(*parts, no_wrap=True, overflow="ellipsis")
+            activity, facts = "Queued", []
+        elif self._waiting:
+            mark, activity = "◷", describe_wait(self._waiting)
+            if until := self._waiting.get("until"):
+                facts = [f"{_clock(until - time.time())} left"]
+        details = " · ".join(facts + ["Esc cancels"] * self._in_chat)
+        return Text.assemble((mark, "cyan"), f" {activity} ", (details, "dim"), no_wrap=True, overflow="ellipsis")
 
-    def _add_blocks(self, blocks: Iterable[MarkdownBlock]) -> None:
-        for block in blocks:
-            self._final += self._block_lines(block)
-
-    def _block_lines(self, block: MarkdownBlock) -> list[str]:
-        lines = self._painter.lines(block)
-        if lines[:1] == [""] and block.parsed[0].type != "fence":  # rich starts some blocks with a gap of its own
-            del lines[0]
-        return lines if block.continues or not lines else ["", *lines]
+    def _call_back(self) -> None:
+        if self._in_chat and self.running and time.monotonic() - self._attended_at >= LONG_SECONDS:
+            self._ring = True
 
     def _end_reply(self) -> None:
-        self._add_blocks(self._reply.finish())
+        self.page.end_reply()
         self._activity, self._thought = "Working", ""
 
     def _start_turn(self, turn_id: str) -> None:
-        self._activity = "Working"
-        if self.running != turn_id:  # else it carries on after a restart
-            self.running, self._started_at = turn_id, time.monotonic()
-            self._typed_code = "code" in self._queued.get(turn_id, ())
+        self._activity, self._waiting = "Working", None
+        if self.running != turn_id:  # else it carries on after a wait or a restart
+            self.running, queued = turn_id, self._queued.get(turn_id, {})
+            self._started_at = self._attended_at = time.monotonic()
+            is_command = self._in_chat and command_of(queued) is not None
+            self.calls.start_turn(typed_code="code" in queued, typed_command=is_command)
             self._dequeue(turn_id)
 
     def _dequeue(self, turn_id: str) -> None:
-        if (queued := self._queued.pop(turn_id, None)) and self._echo:
-            self.add(widgets.prompt(queued))
+        if (queued := self._queued.pop(turn_id, None)) and (self._in_chat or "code" in queued):
+            self._echo(queued)
+
+    def _echo(self, submitted: Json) -> None:
+        words = words_of(submitted)
+        self.page.add(widgets.prompt(self.calls.brief(words, PROMPT_LINES, lambda: widgets.prompt(words))))
 
     def _take_steering(self) -> None:
         for message in self._steering:
-            self.add(widgets.prompt(message))
+            self._echo(message)
         self._steering = []
 
-    def _end_turn(self, turn_id: str) -> None:
-        self._dequeue(turn_id)
-        if self.running in (turn_id, None):
-            self._end_reply()
-            self._take_steering()
-            self.running, self._actions, self.requests = None, {}, {}
-
-    def _end_cell(self, ended: Json) -> None:
-        self._activity = "Working"
-        if self._typed_code and ended["output"]:
-            self.add(widgets.output(ended["output"], ""), gap=False)
-        elif ended["output"] and not self._cell_acted:  # else it mostly repeats what its actions showed
-            self.add(widgets.output(widgets.brief(ended["output"])), gap=False)
-        if (error := ended.get("error")) and error["kind"] != "cancelled":
-            self.add(widgets.output(widgets.brief(f"{error['kind']}: {error['message']}"), "red"), gap=False)
-
-    def _end_action(self, action: Json, ended: Json) -> None:
-        self._cell_acted, failed = True, ended.get("failed", False)
-        if self._titled != action["id"]:
-            self.add(widgets.action(action, failed=failed), gap=False)
-            if "diff" in action and not failed:
-                self.add(widgets.change(action["diff"]), gap=False)
-        if text := ended.get("output", "").strip("\n"):
-            self.add(widgets.output(widgets.brief(text), "red" if failed else "dim"), gap=False)
+    def _end_turn(self, ended: Json) -> None:
+        self._dequeue(ended["turnId"])
+        if self.running not in (ended["turnId"], None):
+            return
+        self._end_reply()
+        self._take_steering()
+        self.calls.end_turn()
+        facts = describe_outcome(ended)
+        if self.running and (seconds := time.monotonic() - self._started_at) >= LONG_SECONDS:
+            facts.append(_clock(seconds))
+        if facts:
+            self.page.add(widgets.plain(" · ".join(facts), "dim"))
+        if ended["status"] != "cancelled":
+            self._call_back()
+        self.running, self.requests, self._waiting = None, {}, None
 
     def _close_request(self, request: Json, answer: str | None) -> None:
+        self._attended_at = time.monotonic()
         if self._presented and self._presented["requestId"] == request["requestId"]:
-            titled = self._titled
             said = "withdrawn" if answer is None else _ANSWERS.get(answer, answer)
-            self.add(widgets.Gutter("  → ", "yellow", widgets.plain(said)), gap=False)
-            self._titled = titled
+            self.page.add(widgets.Gutter("  → ", "yellow", widgets.plain(said)), gap=False, mark=self.page.last)
 
 
-def _listed(mark: str, titles: list[str]) -> list[RenderableType]:
-    if len(titles) > _MOST_LISTED:
-        titles[_MOST_LISTED - 1 :] = [f"and {len(titles) - _MOST_LISTED + 1} more"]
-    return [widgets.Gutter(mark, "dim", widgets.row(title, "dim")) for title in titles]
+def _clock(elapsed: float) -> str:
+    minutes, seconds = divmod(max(0, int(elapsed)), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h {minutes % 60:02}m"
+    return f"{minutes}m {seconds:02}s" if minutes else f"{seconds}s"

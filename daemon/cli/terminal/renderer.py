@@ -4,8 +4,8 @@ import sys
 import time
 from collections.abc import Callable
 
-from daemon.cli.display.renderer import Renderer
-from daemon.cli.terminal.feed import FRAME_SECONDS, SPIN_SECONDS, Feed, Remarks
+from daemon.cli.display.renderer import Renderer, read_answer
+from daemon.cli.terminal.feed import FRAME_SECONDS, SPIN_SECONDS, Feed
 from daemon.cli.terminal.painter import NARROWEST, Painter
 from protocol.client import Json
 
@@ -15,7 +15,7 @@ class TerminalRenderer(Renderer):
 
     def __init__(self) -> None:
         self._painter = Painter()
-        self._feed = Feed(self._painter, echo=False)
+        self._feed = Feed(self._painter, in_chat=False)
         self._drawn_at = 0.0
 
     def show(self, event: Json) -> None:
@@ -30,12 +30,12 @@ class TerminalRenderer(Renderer):
             self.tick_seconds = FRAME_SECONDS
         else:
             self._draw()
-            self.tick_seconds = SPIN_SECONDS if self._feed.oldest_turn and not self._feed.requests else None
+            self.tick_seconds = self._feed.redraw_seconds
 
     def prompt(self, request: Json, keyboard: int, wait: Callable[[], bool]) -> str | None:
         self._feed.present(request)
         self._draw(live=False)
-        return Remarks(lambda _: None).prompt(request, keyboard, wait)  # the request itself is on the screen already
+        return read_answer(request, keyboard, wait)
 
     def close(self) -> None:
         self._draw(live=False, closing=True)
@@ -43,7 +43,7 @@ class TerminalRenderer(Renderer):
     def _draw(self, *, live: bool = True, closing: bool = False) -> None:
         console, frame = self._painter.console, self._feed.take_final(closing=closing)
         if not console.is_dumb_terminal:
-            lines = self._feed.live(console.height - 2, "") if live and console.width >= NARROWEST else []
+            lines = self._feed.live(console.height - 2) if live and console.width >= NARROWEST else []
             frame = "\r\x1b[J" + frame + "\n".join(lines) + "\r"  # erase to the end of the screen
             if len(lines) > 1:
                 frame += f"\x1b[{len(lines) - 1}A"  # and back up

@@ -1,21 +1,21 @@
 """How the parts of a turn look. Each function takes raw text and shows it as text, never as markup or controls."""
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.segment import Segment
 from rich.syntax import Syntax
+from rich.table import Table
 from rich.text import Text
 
-from daemon.cli.display.renderer import diff_lines, numbered_choices
+from daemon.cli.display.renderer import hunks, numbered_choices
 from daemon.cli.output import exact, one_line, sanitize
+from daemon.cli.terminal.diffs import Hunks
 from protocol.client import Json
 
 PROMPT_MARK = "\N{HEAVY RIGHT-POINTING ANGLE QUOTATION MARK ORNAMENT} "
-BRIEF_LINES = 8
-BRIEF_DIFF_LINES = 40
 BRIEF_LINE_CHARACTERS = 400
-_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _PLAN_MARKS = {"pending": ("○", ""), "in_progress": ("◐", "bold"), "completed": ("●", "dim")}
 
 
@@ -57,43 +57,49 @@ def highlighted(code: str, language: str) -> Text:
     return text
 
 
-def brief(text: str, most: int = BRIEF_LINES) -> str:
-    """The start of `text`, saying how much is left out."""
-    lines = text.rstrip("\n").split("\n", most + 1)
-    if len(lines) > most + 1:
-        more = lines[-1].count("\n") + 2
-        lines[most:] = [f"… {more:,} more lines"]
-    limit = BRIEF_LINE_CHARACTERS
+def brief(text: str, most: int, hint: str = "", *, keep_end: bool = False) -> str:
+    """The start of `text`, or its end, saying how much is left out."""
+    lines, limit = text.rstrip("\n").split("\n"), BRIEF_LINE_CHARACTERS
+    if (more := len(lines) - most) > 1:
+        note = f"… {more:,} {'earlier' if keep_end else 'more'} lines{hint}"
+        lines = [note, *lines[more:]] if keep_end else [*lines[:most], note]
     return "\n".join(line if len(line) <= limit else line[:limit] + "…" for line in lines)
 
 
-def prompt(submitted: Json) -> RenderableType:
-    """What a `turn.queued` or `turn.steered` event says."""
-    return Gutter(PROMPT_MARK, "bold cyan", plain(brief(words_of(submitted), BRIEF_DIFF_LINES), "bold"))
-
-
-def words_of(submitted: Json) -> str:
-    if "code" in submitted:
-        return f"/js {submitted['code']}"
-    return "\n".join(block["text"] for block in submitted["prompt"] if block["type"] == "text") or "(an attachment)"
+def prompt(words: str) -> RenderableType:
+    return Gutter(PROMPT_MARK, "bold cyan", plain(words, "bold"))
 
 
 def cell(code: str) -> RenderableType:
-    return Gutter("js ", "bold magenta", highlighted(brief(code.strip()), "javascript"))
+    return Gutter("js ", "bold magenta", highlighted(code.strip(), "javascript"))
 
 
 def output(text: str, style: str = "dim") -> RenderableType:
     return Gutter("  └ ", "dim", plain(text.rstrip("\n"), style))
 
 
-def action(done: Json, *, failed: bool) -> RenderableType:
-    title = brief(done["title"])
-    body = Text.assemble("$ ", highlighted(title, "bash")) if done["kind"] == "execute" else plain(title)
-    return Gutter("✗ " if failed else "● ", "red" if failed else "green", body)
+def title(action: Json, most: int = 3) -> Text:
+    """An action in words, after the label of its task agent."""
+    words = brief(action["title"], most)
+    label = plain(f"[{one_line(action['task'], 30)}] " if "task" in action else "", "magenta")
+    if action["kind"] == "execute":
+        return Text.assemble(label, ("$ ", "bold"), highlighted(words, "bash"))
+    verb, space, rest = sanitize(words).partition(" ")
+    is_verb = action["kind"] != "other" and verb.islower()
+    return Text.assemble(label, (verb.capitalize() if is_verb else verb, "bold"), space, rest)
 
 
-def change(diff: Json) -> RenderableType:
-    return Gutter("  ", "none", _diff(sanitize(brief("\n".join(diff_lines(diff)), BRIEF_DIFF_LINES))))
+def done(heading: Text, *, failed: bool) -> RenderableType:
+    return Gutter("✗ " if failed else "● ", "red" if failed else "green", heading)
+
+
+def listing(rows: Iterable[Sequence[str]]) -> Table:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="cyan", overflow="fold")
+    table.add_column(overflow="fold")
+    for cells in rows:
+        table.add_row(*map(plain, cells))
+    return table
 
 
 def plan(entries: list[Json]) -> RenderableType:
@@ -105,6 +111,8 @@ def request(opened: Json) -> RenderableType:
     """The whole of a `request.opened` event. The bar marks where it ends, so its text cannot pose as turnd's."""
     if asked := opened.get("action"):
         heading, body = _approval(asked)
+        if "task" in asked:
+            heading = f"[{one_line(asked['task'], 30)}] {heading}"
     else:
         heading, body = "Question", [plain(opened.get("question", ""))]
         body += (Gutter(f"{n}. ", "cyan", plain(choice)) for n, choice in numbered_choices(opened).items())
@@ -112,24 +120,24 @@ def request(opened: Json) -> RenderableType:
     if reason := opened.get("reason"):
         notes.insert(0, reason)
     body += (Text(exact(note), "dim") for note in notes[:-1])
+    return box(heading, body, "".join(notes[-1:]))
+
+
+def box(heading: str, body: list[RenderableType], footing: str) -> RenderableType:
     return Group(
-        Gutter("╭ ", "yellow", Text(heading, "bold yellow"), "│ "),
+        Gutter("╭ ", "yellow", Text(exact(heading), "bold yellow"), "│ "),
         Gutter("│ ", "yellow", Group(*body), "│ "),
-        Gutter("╰ ", "yellow", Text(exact("".join(notes[-1:])), "dim")),
+        Gutter("╰ ", "yellow", Text(exact(footing), "dim")),
     )
 
 
 def _approval(asked: Json) -> tuple[str, list[RenderableType]]:
-    title = exact(asked["title"])
+    words = Text(exact(asked["title"]), "bold")
     if asked["kind"] == "execute":
-        lines = title.count("\n") + 1
+        lines = asked["title"].count("\n") + 1
         size = f" of {lines} lines" if lines > 1 else ""
-        place = f" in {exact(asked['path'])}" if "path" in asked else ""
-        return f"Run this command{size}{place}?", [Text(title, "bold")]
-    if "diff" in asked:
-        return "Make this change?", [Text(title, "bold"), _diff(exact("\n".join(diff_lines(asked["diff"]))))]
-    return "Allow this?", [Text(title, "bold")]
-
-
-def _diff(body: str) -> Text:
-    return Text("\n").join(Text(line, _DIFF_STYLES.get(line[:1], "dim")) for line in body.split("\n"))
+        place = f" in {asked['path']}" if "path" in asked else ""
+        return f"Run this command{size}{place}?", [words]
+    if diff := asked.get("diff"):
+        return "Make this change?", [words, Hunks(list(map(exact, hunks(diff))), diff.get("line", 1))]
+    return "Allow this?", [words]
