@@ -18,6 +18,7 @@ from sandbox import wire
 from sandbox.budget import Budget
 from sandbox.channel import Channel, WorkerGone
 from sandbox.execution import BROKEN_PROTOCOL, Execution
+from sandbox.output import Redact, finish_cuts
 from sandbox.pidfd import kill_process
 from sandbox.types import CellError, CellResult, Host, Limits, SandboxUnavailable
 
@@ -51,8 +52,11 @@ class Sandbox:
             self._functions = functions
             self._channel.send(wire.pack(wire.FUNCTIONS, 0, msgspec.json.encode(functions)))
 
-    async def execute(self, code: str, args: object, host: Host, budget: Budget) -> CellResult:
-        """Run a cell. A cancel interrupts it, waits out the grace at most, and then propagates."""
+    async def execute(self, code: str, args: object, host: Host, budget: Budget, redact: Redact = str) -> CellResult:
+        """Run a cell. A cancel interrupts it, waits out the grace at most, and then propagates.
+
+        `redact` is applied wherever text is cut. The rest is the caller's to redact.
+        """
         self.partial_output = ""
         await trio.lowlevel.checkpoint_if_cancelled()
         source = code.encode(errors="replace")
@@ -66,11 +70,13 @@ class Sandbox:
         try:
             error = await execution.run()
         except BaseException:
-            self.partial_output = execution.output.text()
+            self.partial_output = execution.output.text(redact)
             raise
         finally:
             self.killed |= execution.killed
-        return CellResult(execution.output.text(), error)
+        if error is not None:
+            error = CellError(error.kind, finish_cuts(error.message, redact))
+        return CellResult(execution.output.text(redact), error)
 
     async def snapshot(self, limits: Limits) -> bytes | None:
         """The variables as JSON, or None if the worker is dead, silent or too slow. A cancel abandons it at once."""

@@ -30,7 +30,7 @@ def _tainted_nodes(heap: list[Any], is_forbidden: Callable[[str], bool]) -> set[
     for index, node in enumerate(heap):
         for value in _values(node):
             if (target := _reference(value)) is not None:
-                referrers[target].append(index)
+                referrers[index + target].append(index)
             elif isinstance(value, str) and is_forbidden(value):
                 pending.append(index)
     tainted: set[int] = set()

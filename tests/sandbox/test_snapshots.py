@@ -181,12 +181,13 @@ async def test_a_variable_that_fails_to_restore_takes_no_other_with_it(js):
 
 
 async def test_the_format_is_versioned_json(js):
-    await js.output("const a = {b: [1]}")
+    await js.output("const a = {}, b = {c: [1], a}")
     snapshot = json.loads(await js.sandbox.snapshot(LIMITS))
-    assert snapshot == {"version": 1, "heap": [{"b": [1]}, ["Array", [1]]], "variables": {"a": [0]}, "lost": {}}
+    heap = [{}, {"c": [1], "a": [-1]}, ["Array", [1]]]
+    assert snapshot == {"version": 2, "heap": heap, "variables": {"a": [0], "b": [1]}, "lost": {}}
 
 
-@pytest.mark.parametrize("snapshot", [b'{"version":2}', b'{"version":1,"he', b"\xff", b"null"])
+@pytest.mark.parametrize("snapshot", [b'{"version":3}', b'{"version":1,"he', b"\xff", b"null"])
 async def test_an_unreadable_snapshot_is_named_and_the_worker_is_usable(js, snapshot):
     [missing] = await js.sandbox.restore(snapshot, LIMITS)
     assert missing.startswith("all variables (")

@@ -25,5 +25,5 @@
       add(describe(object, key).value, object === globalThis ? key : `${path}.${key}`);
     }
   }
-  return { builtinAt, pathOf, SNAPSHOT_VERSION: 1 };
+  return { builtinAt, pathOf, SNAPSHOT_VERSION: 2 };
 };

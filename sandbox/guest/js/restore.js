@@ -4,17 +4,18 @@
   const { describe, sourceOf } = lib;
   const { isArray } = Array;
 
-  function rebuild(heap) {
+  /** `stride` is 1 if references count from the node that holds them, and 0 if from the start of the heap. */
+  function rebuild(heap, stride) {
     const made = new Array(heap.length);
     const failures = new Map();
     const factories = new Map();
     const settlers = new Map();
     const methodTables = new Map();
 
-    function decode(value) {
+    function decodeAt(id, value) {
       if (!isArray(value)) return value;
       const [tag, text] = value;
-      if (typeof tag === "number") return (made[tag] ??= make(tag));
+      if (typeof tag === "number") return (made[id * stride + tag] ??= make(id * stride + tag));
       return tag === "number" ? Number(text) : tag === "bigint" ? BigInt(text) : undefined;
     }
 
@@ -42,7 +43,7 @@
         settler.promise.catch(() => {});
         return settler.promise;
       }
-      const [first, ...rest] = data.map(decode);
+      const [first, ...rest] = data.map((value) => decodeAt(id, value));
       switch (kind) {
         case "Object":
           return {};
@@ -86,6 +87,7 @@
 
     function fill(id) {
       const [node, object] = [heap[id], made[id]];
+      const decode = (value) => decodeAt(id, value);
       if (!isArray(node)) {
         for (const key of Object.keys(node)) if (typeof node[key] === "object") node[key] = decode(node[key]);
         return;
@@ -125,14 +127,15 @@
     // Settled while their results are still empty, or resolving would look for a `then` on them.
     for (const [id, { resolve, reject }] of settlers) {
       const [state, result] = heap[id][1];
-      if (!(isArray(result) && failures.has(result[0]))) (state === "fulfilled" ? resolve : reject)(decode(result));
+      if (isArray(result) && failures.has(id * stride + result[0])) continue;
+      (state === "fulfilled" ? resolve : reject)(decodeAt(id, result));
     }
     forAll(fill);
-    return { decode, failures };
+    return { decode: (value) => decodeAt(0, value), failures };
   }
 
   /** Extend the failures to every node that reaches one. */
-  function spread(failures, heap) {
+  function spread(failures, heap, stride) {
     const referrers = heap.map(() => []);
     heap.forEach((node, id) => {
       for (const pending = [node]; pending.length;) {
@@ -140,7 +143,8 @@
         if (typeof part !== "object" || part === null) continue;
         // The contents of a node can look like a reference, so a node is taken apart here.
         if (part === node && isArray(node)) pending.push({ ...node[1] }, node[2], node[4]);
-        else if (isArray(part) && part.length === 1 && typeof part[0] === "number") referrers[part[0]]?.push(id);
+        else if (isArray(part) && part.length === 1 && typeof part[0] === "number")
+          referrers[id * stride + part[0]]?.push(id);
         else for (const value of Object.values(part)) pending.push(value);
       }
     });
@@ -150,7 +154,8 @@
   function read(json) {
     try {
       const snapshot = JSON.parse(json);
-      if (snapshot.version !== lib.SNAPSHOT_VERSION) return `the snapshot has the unknown version ${snapshot.version}`;
+      if (snapshot.version !== 1 && snapshot.version !== lib.SNAPSHOT_VERSION)
+        return `the snapshot has the unknown version ${snapshot.version}`;
       return isArray(snapshot.heap) && snapshot.variables && snapshot.lost ? snapshot : "the snapshot is damaged";
     } catch (error) {
       return `the snapshot is damaged: ${error?.message}`;
@@ -162,8 +167,9 @@
     restore(json) {
       const snapshot = read(json);
       if (typeof snapshot === "string") return JSON.stringify([`all variables (${snapshot})`.toWellFormed()]);
-      const { decode, failures } = rebuild(snapshot.heap);
-      if (failures.size) spread(failures, JSON.parse(json).heap); // the first copy has become the objects
+      const stride = snapshot.version === 1 ? 0 : 1;
+      const { decode, failures } = rebuild(snapshot.heap, stride);
+      if (failures.size) spread(failures, JSON.parse(json).heap, stride); // the first copy has become the objects
       const lost = Object.entries(snapshot.lost);
       const define = (name, value) =>
         Reflect.defineProperty(globalThis, name, { value, writable: true, enumerable: true, configurable: true });

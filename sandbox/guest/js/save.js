@@ -52,6 +52,7 @@
   let recipesByText;
   let ids; // object or symbol -> its place in the heap
   let found; // the same, in order
+  let here; // the place of the node being written, from which its references count
   let room;
   let steps = 0;
 
@@ -115,7 +116,7 @@
       if (found.length === MAX_OBJECTS) lose(`over the snapshot's limit of ${MAX_OBJECTS} objects`);
       ids.set(value, (id = found.push(value) - 1));
     }
-    return "[" + id + "]";
+    return "[" + (id - here) + "]";
   }
 
   /** An object as plain JSON, if that says all about it. */
@@ -253,11 +254,13 @@
     const property = describe(globalThis, name);
     if (!("value" in property)) lose("a getter");
     let next = found.length;
+    here = 0;
     const value = measured(() => encode(property.value));
-    const pieces = [];
+    const pieces = next < found.length ? [next ? ",\n" : "\n"] : [];
+    const first = next;
     const nextPiece = () => {
-      const nodes = next ? [""] : [];
-      for (const stop = room - PART; next < found.length && room > stop;) nodes.push(node(found[next++]));
+      const nodes = next > first ? [""] : [];
+      for (const stop = room - PART; next < found.length && room > stop;) nodes.push(node(found[(here = next++)]));
       return nodes.join();
     };
     while (next < found.length) pieces.push(measured(nextPiece));
@@ -296,7 +299,7 @@
         pieces.forEach(send);
         saved.push(`${quote(name)}:${value}`);
       }
-      send(`],"variables":{${saved.join()}},"lost":{${lost.join()}}}`);
+      send(`\n],"variables":{\n${saved.join(",\n")}\n},"lost":{${lost.join()}}}`);
       ids = found = recipesByText = null;
       return "[]";
     },
