@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from protocol.content import Mode
-from protocol.events import Action, ActionEnded, ActionStarted, Event
+from protocol.content import ImageBlock, Mode
+from protocol.events import Action, ActionEnded, ActionStarted, Event, WaitsFor
 from sessions.policy.decision import Decision
 from sessions.policy.policy import Policy
 from sessions.settings.schema import Settings
@@ -24,6 +24,32 @@ class FileChange(Struct, frozen=True):
     path: str
     before: bytes | None  # None: the file did not exist
     after_digest: str  # SHA-256, hex
+    unsaved: bool = False  # `before` was in an editor's buffer, and not on disk
+
+
+class Shown(Struct, frozen=True):
+    """A result as the model reads it."""
+
+    text: str
+    images: list[ImageBlock] = []
+    failed: bool = False
+
+
+class Editor(Protocol):
+    """The buffers of the editor that a turn came from. Paths are absolute. The caller sets the time limit."""
+
+    async def read(self, path: str) -> str | None:
+        """The text with its unsaved changes. None if the editor has left, cannot read, or answers with an error."""
+
+    async def write(self, path: str, text: str) -> bool:
+        """Replace the whole text. False if the editor has left, cannot write, or answers with an error."""
+
+
+class SeenFiles(Protocol):
+    """A fingerprint of each file as the session last read or wrote it. It lasts as long as the session."""
+
+    def get(self, path: str) -> bytes | None: ...
+    def put(self, path: str, fingerprint: bytes) -> None: ...
 
 
 class ToolContext(Protocol):
@@ -31,11 +57,29 @@ class ToolContext(Protocol):
 
     session_id: str
     workspace: str  # absolute, with no symlink in it
+    project: str  # the original checkout if `workspace` is the session's own worktree, and otherwise `workspace`
+    writable: Sequence[str]  # more folders that the session may write
+    umask: int | None  # the client's
+    editor: Editor | None
+    seen: SeenFiles
+    replayed: bool  # the call was parked, and is running again from the top
     environ: Mapping[str, str]  # the turn's, provider keys included
     settings: Settings
     policy: Policy
 
     def emit(self, event: Event) -> None: ...
+
+    def action_id(self) -> str:
+        """For the call's next action. A parked call gets the same ids when it runs again."""
+
+    def remind(self, text: str) -> None:
+        """Tell the model something beside the call's result."""
+
+    def extend_clock(self, ms: int) -> None:
+        """Let the running cell, if there is one, go on for at least this long."""
+
+    async def wait(self, on: WaitsFor, until: float | None = None, job: int | None = None) -> None:
+        """Wait for a time or a job. The turn may be parked meanwhile."""
 
     def redact(self, text: str) -> str:
         """Events are redacted anyway. This is for text about to be clipped: half a secret is not recognised."""
@@ -45,21 +89,35 @@ class ToolContext(Protocol):
 
     async def ask(self, question: str, choices: Sequence[str]) -> str: ...
 
-    async def before_side_effect(self) -> None:
+    async def before_side_effect(self, action: Action | None = None) -> None:
         """Make the turn's record durable, so that a crash cannot make the effect run twice."""
 
     async def prepare_record(self, change: FileChange) -> Callable[[], None]:
         """Returns what records the change for `undo`. Call that just before the write lands."""
 
-    async def run_task(self, prompt: str, mode: Mode | None) -> str: ...
+    async def run_task(self, prompt: str, mode: Mode | None, model: str | None = None) -> str: ...
 
 
 class HostFunction(Struct, frozen=True):
-    """`run(context, *args)` is an annotated async function; the guest's arguments are checked against it."""
+    """`run(context, *args)` is an annotated async function; the guest's arguments are checked against it.
+
+    One with `show` or `direct` is also a tool of its own, whose parameters are all named.
+    """
 
     name: str
     run: Callable[..., Awaitable[Any]]
     doc: str  # for the model: the first paragraph goes in the system prompt, all of it in `help`
+    show: Callable[[Any], Shown] | None = None  # writes the result of `run` for a reader
+    direct: Callable[..., Awaitable[Shown]] | None = None  # in place of `run`, where a reader needs more than a result
+    reads_only: bool = False  # so calls of it may run together
+
+
+class DirectTool(Struct, frozen=True):
+    """A tool's declaration for the model."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]  # JSON Schema
 
 
 class Report:
@@ -67,6 +125,7 @@ class Report:
 
     output = ""
     failed = False
+    exit_code: int | None = None
 
 
 def new_action_id() -> str:
@@ -94,4 +153,4 @@ async def performing(context: ToolContext, action: Action, decision: Decision) -
         report.output = report.output or (str(error) if isinstance(error, Exception) else "cancelled")
         raise
     finally:
-        context.emit(ActionEnded(action.id, report.output, report.failed))
+        context.emit(ActionEnded(action.id, report.output, report.failed, report.exit_code))

@@ -7,6 +7,7 @@ of a parameter that has a default means that default.
 import inspect
 import typing
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from inspect import Parameter
 from pathlib import PurePath
 from types import SimpleNamespace
@@ -14,8 +15,9 @@ from typing import Any, Literal
 
 import msgspec
 
+from sessions.tools import dialects
 from sessions.tools.clipping import clip
-from sessions.tools.function import ToolContext, ToolError
+from sessions.tools.function import DirectTool, ToolContext, ToolError
 from sessions.tools.typescript import literal, typescript
 
 REQUIRED = Parameter.empty
@@ -41,6 +43,7 @@ class Signature:
         self._slots: list[Slot] = []
         self._rest: Slot | None = None
         self._keywords: list[Slot] = []
+        self._rename = rename
 
         signature = inspect.signature(function)
         namespace = getattr(inspect.unwrap(function), "__globals__", {})
@@ -66,6 +69,29 @@ class Signature:
     def declaration(self) -> str:
         return f"{summary(self.doc)}function {self.text}"
 
+    def tool(self) -> DirectTool:
+        """The function as a tool of its own."""
+        schema = msgspec.json.schema(self._named)["$defs"][self._named.__name__]
+        properties = {name: _plain(each) for name, each in schema["properties"].items()}
+        parameters = {"type": "object", "properties": properties, "required": schema["required"]}
+        return DirectTool(self.name, first_paragraph(self.doc), parameters)
+
+    def bind_named(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Turn a direct call's arguments into Python's. Models quote numbers and flags, so "5" and "true" count."""
+        fields = msgspec.structs.fields(self._named)
+        usage = f"{{{', '.join(field.encode_name + '?' * (not field.required) for field in fields)}}}"
+        try:
+            given = {name: value for name, value in arguments.items() if value is not None}
+            return _given(msgspec.convert(given, self._named, strict=False))
+        except msgspec.ValidationError as error:
+            problem = dialects.wrong_arguments(arguments, [field.encode_name for field in fields])
+            raise ToolError(f"{problem or str(error).replace('$.', '')}. `{self.name}` takes {usage}.") from None
+
+    @cached_property
+    def _named(self) -> type[msgspec.Struct]:
+        positional = self._slots[:-1] if self._keywords else self._slots
+        return _struct(positional + self._keywords, self._rename)
+
     def bind(self, args: list[Any]) -> tuple[list[Any], dict[str, Any]]:
         """Turn a cell's arguments into Python's positional and keyword ones."""
         count = len(self._slots)
@@ -85,8 +111,7 @@ class Signature:
         if not self._keywords:
             return values, {}
         options = values.pop()
-        given = {} if options is None else msgspec.structs.asdict(options)
-        return values, {name: value for name, value in given.items() if value is not msgspec.UNSET}
+        return values, {} if options is None else _given(options)
 
     def _convert(self, slot: Slot, value: Any) -> Any:
         try:
@@ -98,10 +123,14 @@ class Signature:
         return ToolError(f"{self.name}: {problem}\nUsage: {self.text}")
 
 
+def first_paragraph(doc: str) -> str:
+    return " ".join(doc.partition("\n\n")[0].split())
+
+
 def summary(doc: str) -> str:
     """The first paragraph as a line comment. In a block comment, a pattern such as `**/*.py` would need escaping."""
-    words = doc.partition("\n\n")[0].split()
-    return f"// {' '.join(words)}\n" if words else ""
+    words = first_paragraph(doc)
+    return f"// {words}\n" if words else ""
 
 
 def call_title(context: ToolContext, name: str, args: Sequence[Any]) -> str:
@@ -118,12 +147,25 @@ def _resolve(annotation: Any, namespace: dict[str, Any]) -> Any:
 
 
 def _options_slot(keywords: list[Slot], rename: Literal["camel"] | None) -> Slot:
+    needed = any(slot.default is REQUIRED for slot in keywords)
+    return Slot("options", _struct(keywords, rename), REQUIRED if needed else None)
+
+
+def _struct(slots: list[Slot], rename: Literal["camel"] | None) -> type[msgspec.Struct]:
     fields: list[Any] = [
-        (slot.name, slot.type) if slot.default is REQUIRED else (slot.name, slot.type, msgspec.UNSET)
-        for slot in keywords
+        (slot.name, slot.type) if slot.default is REQUIRED else (slot.name, slot.type, msgspec.UNSET) for slot in slots
     ]
-    options = msgspec.defstruct("KeywordOptions", fields, rename=rename, kw_only=True, forbid_unknown_fields=True)
-    return Slot("options", options, REQUIRED if any(slot.default is REQUIRED for slot in keywords) else None)
+    return msgspec.defstruct("KeywordOptions", fields, rename=rename, kw_only=True, forbid_unknown_fields=True)
+
+
+def _given(named: msgspec.Struct) -> dict[str, Any]:
+    return {name: value for name, value in msgspec.structs.asdict(named).items() if value is not msgspec.UNSET}
+
+
+def _plain(schema: dict[str, Any]) -> dict[str, Any]:
+    """Without null and bounds, which cost tokens in every request and which some providers refuse."""
+    [kind] = [each for each in schema.get("anyOf", [schema]) if each.get("type") != "null"]
+    return {key: value for key, value in (schema | kind).items() if key in ("type", "description", "enum", "items")}
 
 
 def _declare(slot: Slot) -> str:

@@ -1,28 +1,31 @@
 """A session's host functions: the built-in ones, its extensions and its MCP servers, behind one `call`.
 
+Some built-in ones are also tools of their own, behind `call_direct`.
+
 The set changes only in `prepare`, between turns. Its declarations depend on nothing but the set, so the system
 prompt stays the same bytes, and providers' caches keep hitting, when a server starts or stops.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 import trio
 from msgspec import Meta
 
+from protocol.content import ImageBlock
 from protocol.methods import JobStatus
 from protocol.paths import Paths
 from sessions.secrets import Secrets
 from sessions.settings.schema import McpServer, Settings
-from sessions.tools import interaction
+from sessions.tools import cells, dialects, interaction
 from sessions.tools.clipping import clip
 from sessions.tools.extensions.calling import PROBLEM_CHARS, SessionExtensions
 from sessions.tools.extensions.loading import ExtensionFunction, Library
 from sessions.tools.extensions.threads import Threads
 from sessions.tools.files import search
 from sessions.tools.files.functions import Files
-from sessions.tools.function import HostFunction, ToolContext, ToolError
+from sessions.tools.function import DirectTool, HostFunction, Shown, ToolContext, ToolError
 from sessions.tools.manual import Topic, dotted, look_up
 from sessions.tools.mcp.server import LiveServer
 from sessions.tools.mcp.servers import USAGE, SessionServers
@@ -51,7 +54,8 @@ class ToolServices:
         self.library = Library(paths.extensions)
         self.threads = Threads()
         self.servers: set[LiveServer] = set()
-        self._signatures: dict[str, Signature] = {}
+        self._signatures: dict[tuple[str, bool], Signature] = {}
+        self._direct: tuple[DirectTool, ...] = ()
 
     async def reload(self, disabled: Collection[str] = ()) -> list[str]:
         """Forget every extension and import the user-wide ones again. Returns their problems, in bounded time."""
@@ -73,10 +77,17 @@ class ToolServices:
         """Stop waiting for extension threads that ignore their cancellation, so that the daemon can exit."""
         self.threads.abandon()
 
-    def signature(self, builtin: HostFunction) -> Signature:
-        if builtin.name not in self._signatures:
-            self._signatures[builtin.name] = Signature(builtin.name, builtin.run, builtin.doc, skip=1, rename="camel")
-        return self._signatures[builtin.name]
+    def signature(self, builtin: HostFunction, direct: bool = False) -> Signature:
+        if (key := (builtin.name, direct)) not in self._signatures:
+            run = (direct and builtin.direct) or builtin.run
+            self._signatures[key] = Signature(builtin.name, run, builtin.doc, skip=1, rename="camel")
+        return self._signatures[key]
+
+    def declare(self, builtins: Iterable[HostFunction]) -> tuple[DirectTool, ...]:
+        """Every session has the same direct tools, so they are worked out once."""
+        if not self._direct:
+            self._direct = (*(self.signature(builtin, direct=True).tool() for builtin in builtins), cells.TOOL)
+        return self._direct
 
 
 class Toolbox:
@@ -137,6 +148,36 @@ class Toolbox:
         positional, keywords = self._services.signature(function).bind(args)
         return await function.run(context, *positional, **keywords)
 
+    @property
+    def direct(self) -> tuple[DirectTool, ...]:
+        """All the model's tools, `js` included."""
+        return self._services.declare(self._direct.values())
+
+    def runs_together(self, name: str) -> bool:
+        return name in self._direct and self._direct[name].reads_only
+
+    async def call_direct(self, context: ToolContext, name: str, arguments: str) -> Shown:
+        """Any tool but `js`, with its arguments as the model wrote them. The result is redacted, and cut to size."""
+        try:
+            shown = await self._run_direct(context, name, arguments)
+        except ToolError as error:
+            shown = Shown(str(error), failed=True)
+        return Shown(self.show(context.redact(shown.text)), shown.images, shown.failed)
+
+    async def _run_direct(self, context: ToolContext, name: str, arguments: str) -> Shown:
+        function = self._direct.get(name)
+        if function is None:
+            raise ToolError(dialects.wrong_tool(name, [tool.name for tool in self.direct], self.names))
+        keywords = self._services.signature(function, direct=True).bind_named(cells.decode_arguments(arguments))
+        if function.direct:
+            return await function.direct(context, **keywords)
+        assert function.show
+        return function.show(await function.run(context, **keywords))
+
+    def take_images(self) -> list[ImageBlock]:
+        """What the cell that has just ended showed."""
+        return self._outputs.take_images()
+
     def show(self, output: str) -> str:
         """A cell's output as the model gets it. Redact it first: a secret that is cut would not be recognised."""
         return self._outputs.show(output)
@@ -163,6 +204,8 @@ class Toolbox:
         self._functions: dict[str, HostFunction | ExtensionFunction] = {
             builtin.name: builtin for builtin in self._builtins
         }
+        # An extension that takes a built-in's name replaces it in cells alone.
+        self._direct = {builtin.name: builtin for builtin in self._builtins if builtin.show or builtin.direct}
         self._functions |= {function.signature.name: function for function in self._active}
         if self._servers.configs:
             self._functions["mcp"] = self._servers.function

@@ -23,6 +23,10 @@ class TurnOver(Exception):
     """What a context raises once its turn has ended."""
 
 
+class SeenFiles(dict):
+    put = dict.__setitem__
+
+
 class FakeContext:
     """`answers` are used in order, by approvals (`allow_once`, `allow_always`, `deny`) and questions alike.
 
@@ -34,6 +38,14 @@ class FakeContext:
     def __init__(self, workspace, mode="ask", settings=None, answers=(), environ=None, secrets=None):
         self.session_id = "test-session"
         self.workspace = os.path.realpath(workspace)
+        self.project = self.workspace
+        self.writable = ()
+        self.umask = self.editor = None
+        self.seen = SeenFiles()
+        self.replayed = False
+        self.reminders = []
+        self.extensions_ms = []
+        self.waits = []  # (on, until, job)
         home = os.path.join(os.path.dirname(self.workspace), "home")
         self.environ = {"PATH": os.environ["PATH"], "HOME": home, **(environ or {})}
         self.settings = settings or Settings()
@@ -63,6 +75,20 @@ class FakeContext:
             event = msgspec.json.decode(self.redact(encoded.decode()), type=type(event))
         self.events.append(event)
 
+    def action_id(self):
+        return "act_" + os.urandom(8).hex()
+
+    def remind(self, text):
+        self._check_fence()
+        self.reminders.append(text)
+
+    def extend_clock(self, ms):
+        self.extensions_ms.append(ms)
+
+    async def wait(self, on, until=None, job=None):
+        self._check_fence()
+        self.waits.append((on, until, job))
+
     def redact(self, text):
         self._check_fence()
         return self.secrets.redact(text)
@@ -81,7 +107,7 @@ class FakeContext:
         self.questions.append((question, list(choices)))
         return await self._next_answer()
 
-    async def before_side_effect(self):
+    async def before_side_effect(self, action=None):
         await trio.lowlevel.checkpoint()
         self._check_fence()
         self.syncs += 1
@@ -94,9 +120,10 @@ class FakeContext:
         self._check_fence()
         return record
 
-    async def run_task(self, prompt, mode):
+    async def run_task(self, prompt, mode, model=None):
         self._check_fence()
         self.tasks.append((prompt, mode))
+        self.task_model = model
         return f"report on: {prompt}"
 
     async def _next_answer(self):
