@@ -95,14 +95,14 @@ class Toolbox:
 
     def __init__(self, services: ToolServices, session_id: str, workspace: str) -> None:
         self._services = services
-        self._shell = Shell(services.nursery, services.keepers, services.jail)
+        self.shell = Shell(services.nursery, services.keepers, services.jail)
         self._outputs = Outputs()
         self._extensions = SessionExtensions(services.library, services.threads, session_id, workspace)
         self._servers = SessionServers(services.nursery, services.secrets, services.servers)
         self._builtins: tuple[HostFunction, ...] = (
             *Files().functions,
             *search.FUNCTIONS,
-            *self._shell.functions,
+            *self.shell.functions,
             FETCH,
             *interaction.FUNCTIONS,
             self._outputs.function,
@@ -183,12 +183,12 @@ class Toolbox:
         return self._outputs.show(output)
 
     def jobs(self) -> list[JobStatus]:
-        return self._shell.jobs()
+        return self.shell.jobs()
 
     def close(self) -> None:
         """Kill the commands and stop the servers. Both finish shortly after this returns."""
         self._closed = True
-        self._shell.kill()
+        self.shell.kill()
         self._servers.configure({})
         self._outputs.clear()
         self._builtins, self._active = (), []
@@ -197,7 +197,7 @@ class Toolbox:
     async def wait_closed(self) -> None:
         """After `close`, wait for the commands and servers to be gone, but not for one that is stuck in the kernel."""
         with trio.move_on_after(1):
-            for gone in [each.gone for each in self._shell.commands] + [each.gone for each in self._servers.started]:
+            for gone in [each.gone for each in self.shell.commands] + [each.gone for each in self._servers.started]:
                 await gone.wait()
 
     def _assemble(self) -> None:

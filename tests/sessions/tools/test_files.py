@@ -143,7 +143,7 @@ async def test_an_approval_shows_the_whole_change(work):
     await Files().edit(context, "a", "x", "$&", all=True)
     [(action, decision)] = context.approvals
     assert action.diff.new_text == (work / "a").read_text() == "$&\n" + "line\n" * 10_000 + "$&\n"
-    assert decision.rules == ("write(a)",)
+    assert decision.rules == ("write(**)",)
 
 
 @pytest.mark.parametrize("mode", ["plan", "ask"])
