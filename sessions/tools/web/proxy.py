@@ -1,0 +1,192 @@
+"""The jail's way to the network: which connections pass, who is asked, and what the model is told of it.
+
+An approval belongs to no connection. All that wait for the same rules share it, and it stays open when they give up.
+Allowing once holds for the rest of the turn, since one command connects many times; a refusal, until the next command.
+"""
+
+import errno
+import weakref
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+
+import structlog
+import trio
+
+from protocol.events import Action
+from sessions.importing import import_in_thread
+from sessions.policy.decision import Decision
+from sessions.policy.policy import Policy
+from sessions.tools.function import ToolContext, ToolError, new_action_id
+
+MOST_CONNECTIONS = 256  # further ones wait to be accepted
+MOST_APPROVALS = 16  # open at once
+MOST_NOTES = 8
+OUT_OF_DESCRIPTORS = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
+
+
+class Approval:
+    def __init__(self, place: str) -> None:
+        self.place = place
+        self.answered = trio.Event()
+        self.refusal = ""
+
+
+class Visit:
+    """One command's use of the proxy. Commands share a loopback, so each hears of all that happens while it runs."""
+
+    def __init__(self, proxy: "Proxy") -> None:
+        self._proxy = proxy
+        self._waited_before = proxy.waited
+        self._notes: dict[str, None] = {}
+
+    @property
+    def waited(self) -> float:
+        """The seconds for which an approval has been open."""
+        return self._proxy.waited - self._waited_before
+
+    def note(self, text: str) -> None:
+        if len(self._notes) < MOST_NOTES:
+            self._notes[text] = None
+
+    async def outcome(self, wait: bool = True) -> str:
+        """What the model has yet to be told. With `wait`, the command has ended, and open approvals are awaited."""
+        for approval in self._proxy.open_approvals if wait else ():
+            await approval.answered.wait()
+            if not approval.refusal:
+                self.note(_gave_up(approval.place))
+        notes, self._notes = self._notes, {}
+        return "\n".join(f"[{note}]" for note in notes)
+
+
+class Proxy:
+    """One for each jail. `nursery` owns its approvals."""
+
+    def __init__(self, nursery: trio.Nursery) -> None:
+        self._nursery = nursery
+        self.environ: Mapping[str, str] = {}  # names the user's own proxy
+        self._policy: Policy | None = None
+        self._approve: Callable[[Action, Decision], Awaitable[None]] | None = None
+        self._approvals: dict[tuple[str, ...], Approval] = {}
+        self._visits: weakref.WeakSet[Visit] = weakref.WeakSet()
+        self._waited = 0.0
+        self._waiting_since = 0.0
+
+    def attend(self, context: ToolContext) -> Visit:
+        """From now on this turn's rules hold, and its user is asked."""
+        same_turn = context.policy is self._policy
+        self._approvals = {
+            rules: approval
+            for rules, approval in self._approvals.items()
+            if not approval.answered.is_set() or (same_turn and not approval.refusal)
+        }
+        self._policy, self.environ, self._approve = context.policy, context.environ, context.approve
+        self._visits.add(visit := Visit(self))
+        return visit
+
+    @property
+    def open_approvals(self) -> list[Approval]:
+        return [approval for approval in self._approvals.values() if not approval.answered.is_set()]
+
+    @property
+    def waited(self) -> float:
+        return self._waited + (trio.current_time() - self._waiting_since if self.open_approvals else 0)
+
+    async def settled(self) -> None:
+        while approvals := self.open_approvals:
+            await approvals[0].answered.wait()
+
+    async def serve(self, listener: trio.socket.SocketType) -> None:
+        """Runs until it is cancelled or `listener` is closed."""
+        places = trio.Semaphore(MOST_CONNECTIONS)
+
+        async def handle(client: trio.socket.SocketType) -> None:
+            await self.handle(client)
+            places.release()
+
+        async with trio.open_nursery() as connections:
+            while True:
+                await places.acquire()
+                try:
+                    connections.start_soon(handle, (await listener.accept())[0])
+                except (trio.ClosedResourceError, OSError) as error:
+                    places.release()
+                    if getattr(error, "errno", None) in OUT_OF_DESCRIPTORS:
+                        await trio.sleep(0.1)
+                    elif not isinstance(error, ConnectionError):
+                        connections.cancel_scope.cancel()
+
+    async def handle(self, client: trio.socket.SocketType) -> None:
+        """Serve one connection, and close it."""
+        with client:
+            try:
+                await import_in_thread("sessions.tools.web.forwarding")
+                from sessions.tools.web import forwarding
+
+                await forwarding.forward(self, trio.SocketStream(client))
+            except Exception:  # one connection must not end the jail
+                structlog.get_logger().exception("the proxy failed")
+
+    async def admit(self, host: str, port: int, private: Sequence[str]) -> bool:
+        """Returns whether a person had to be asked first, or raises ToolError."""
+        place = _place(host, port)
+        decision = self._policy.connect(host, port, private) if self._policy else Decision("deny", "no turn has run")
+        if decision.verdict == "allow":
+            return False
+        refusal, waits = decision.reason, False
+        if decision.verdict == "ask":
+            allowed = {rule for rules, each in self._approvals.items() if _allows(each) for rule in rules}
+            if allowed.issuperset(decision.rules):
+                return False
+            approval = self._approvals.get(decision.rules) or self._open(place, decision)
+            waits = not approval.answered.is_set()
+            await approval.answered.wait()
+            refusal = approval.refusal
+        if refusal:
+            self.note(text := f"turnd's proxy refused the connection to {place}: {refusal}")
+            raise ToolError(text)
+        return waits
+
+    def note(self, text: str) -> None:
+        for visit in self._visits:
+            visit.note(text)
+
+    def gave_up(self, host: str, port: int) -> None:
+        self.note(_gave_up(_place(host, port)))
+
+    def _open(self, place: str, decision: Decision) -> Approval:
+        approval, already_open = Approval(place), len(self.open_approvals)
+        if already_open >= MOST_APPROVALS:
+            approval.refusal = f"{MOST_APPROVALS} other hosts are waiting for approval"
+            approval.answered.set()
+            return approval
+        if not already_open:
+            self._waiting_since = trio.current_time()
+        self._approvals[decision.rules] = approval
+        self._nursery.start_soon(self._ask, approval, decision)
+        return approval
+
+    async def _ask(self, approval: Approval, decision: Decision) -> None:
+        approval.refusal = f"it needs the rule {' and '.join(decision.rules)}, and nobody could be asked"
+        try:
+            if self._approve:
+                await self._approve(Action(new_action_id(), "fetch", f"connect to {approval.place}"), decision)
+                approval.refusal = ""
+        except ToolError as error:
+            approval.refusal = f"{error}; it needs the rule {' and '.join(decision.rules)}"
+        finally:
+            if self.open_approvals == [approval]:
+                self._waited = self.waited
+            approval.answered.set()
+        if approval.refusal:
+            self.note(f"turnd's proxy refused the connection to {approval.place}: {approval.refusal}")
+
+
+def _place(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _allows(approval: Approval) -> bool:
+    return approval.answered.is_set() and not approval.refusal
+
+
+def _gave_up(place: str) -> str:
+    return f"the command gave up on {place} while its approval was open; it is allowed now, so you can run it again"
