@@ -24,13 +24,14 @@ class Connection:
         self.peer = peer
         self.nursery = nursery
         self.own_environ: Mapping[str, str] | None = None
+        self.umask: int | None = None
         self.capabilities: dict[str, Any] = {}
         self.mcp_servers: dict[str, Mapping[str, McpServer]] = {}  # by session id
         self.subscriptions: dict[str, Subscription] = {}
         self.prompts: set[tuple[str, str]] = set()  # in flight, as session id and key
 
     def caller(self, session: Session) -> Caller:
-        return Caller(self.own_environ, self.mcp_servers.get(session.id, {}))
+        return Caller(self.own_environ, self.mcp_servers.get(session.id, {}), self.umask)
 
     def subscribe(self, session: Session, view: View, after: int | None, *, repeat_requests: bool) -> Subscription:
         """Watch the session from `after`, or from now. `repeat_requests` first shows the open ones before that."""

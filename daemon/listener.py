@@ -72,11 +72,20 @@ def check_socket_path(path: str) -> None:
         )
 
 
-def peer_uid(sock: socket.socket) -> int:
-    """The user at the other end of a connection, as the kernel recorded it."""
-    credentials = struct.Struct("iII")
-    _pid, uid, _gid = credentials.unpack(sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, credentials.size))
-    return int(uid)
+def peer_of(connection: socket.socket) -> tuple[int, int]:
+    """The pid and the uid of the process that connected."""
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
+    pid, uid, _ = struct.unpack("iII", credentials)
+    return pid, uid
+
+
+def umask_of(pid: int) -> int | None:
+    """None for a process that has gone, or is in another pid namespace."""
+    try:
+        with open(f"/proc/{pid}/status", "rb", buffering=0) as status:
+            return int(status.read(256).partition(b"\nUmask:")[2].split(maxsplit=1)[0], 8)
+    except (OSError, ValueError, IndexError):
+        return None
 
 
 def _inherited(environ: Mapping[str, str]) -> socket.socket:

@@ -7,7 +7,7 @@ from protocol import events
 from protocol.methods import Status
 from sessions.cache.reaper import Cause
 
-STATES = ("idle", "running", "waiting", "condemned")
+STATES = ("idle", "running", "sleeping", "waiting", "failed", "condemned")
 
 
 def exposition(status: Status, counts: Counter[str]) -> str:

@@ -14,7 +14,7 @@ import trio
 from daemon.connection import Connection
 from daemon.control import Control
 from daemon.dispatch import all_methods
-from daemon.listener import peer_uid
+from daemon.listener import peer_of, umask_of
 from protocol.peer import Peer
 
 ACCEPT_RETRY_S = 0.1
@@ -83,12 +83,14 @@ class Server:
 
     async def _serve_client(self, connection: trio.socket.SocketType) -> None:
         with connection:
-            if (uid := peer_uid(cast(socket.socket, connection))) != os.geteuid():
+            pid, uid = peer_of(cast(socket.socket, connection))
+            if uid != os.geteuid():
                 self._log.warning("refused another user's connection", uid=uid)
                 return
             try:
                 async with trio.open_nursery() as nursery:
                     client = Connection(self._control, self._clients, Peer(self._methods, nursery), nursery)
+                    client.umask = umask_of(pid)
                     try:
                         await client.peer.serve(
                             trio.SocketStream(connection), client, partial(_has_hung_up, connection)

@@ -9,10 +9,13 @@ Invariants:
 from contextlib import suppress
 from typing import Protocol
 
+import structlog
 import trio
 
+from protocol.events import TurnEnded
 from protocol.outbox import Outbox
 from sessions.session import Session
+from sessions.store import StoreError
 from sessions.store.log import Entry
 
 
@@ -20,6 +23,7 @@ class View(Protocol):
     """How a client is shown events."""
 
     merges_deltas: bool
+    shows: bool  # to a person
 
     def show(self, entry: Entry) -> None: ...
     def store_failed(self, turn_id: str, message: str) -> None: ...
@@ -41,6 +45,7 @@ class Subscription:
         self._closed = False
         self._progress = trio.lowlevel.ParkingLot()
         session.log.watchers.append(self._on_entry)
+        session.log.viewers += view.shows
         session.on_store_failure.append(view.store_failed)
         nursery.start_soon(self._catch_up)
 
@@ -51,6 +56,7 @@ class Subscription:
     def close(self) -> None:
         self._closed = True
         self.session.log.watchers.remove(self._on_entry)
+        self.session.log.viewers -= self.view.shows
         self.session.on_store_failure.remove(self.view.store_failed)
         self.view.close()
         self._progress.unpark_all()
@@ -71,6 +77,7 @@ class Subscription:
         lead, self._lead = self._lead, []
         for entry in () if self._closed else lead:
             self.view.show(entry)
+        replayed_an_ending = False
         while self.cursor < self.session.log.seq:
             await self._outbox.wait_below()
             if self._closed:
@@ -78,8 +85,14 @@ class Subscription:
             page = self.session.log.read(self.cursor, merged=self.view.merges_deltas)
             for entry in page:
                 self.view.show(entry)
+                replayed_an_ending |= isinstance(entry.event, TurnEnded)
             self.cursor = page[-1].seq if page else self.session.log.seq  # empty once the session is deleted
             self._progress.unpark_all()
             if self.cursor < self.session.log.seq:
                 await trio.lowlevel.checkpoint()
         self._live = True
+        if replayed_an_ending and self.view.shows:
+            try:
+                self.session.mark_seen()
+            except StoreError as error:
+                structlog.get_logger().warning("an ending stays in the inbox", error=str(error))

@@ -112,6 +112,12 @@ class TurnWaiting(Wire, tag="turn.waiting"):
     reason: str = ""
 
 
+class ModeSwitched(Wire, tag="turn.mode"):
+    """The user changed the mode while the turn ran."""
+
+    mode: Mode
+
+
 class TurnSteered(Wire, tag="turn.steered"):
     """A message for the running turn, which the model reads at its next step."""
 
@@ -294,6 +300,7 @@ Event = (
     TurnQueued
     | TurnStarted
     | TurnWaiting
+    | ModeSwitched
     | TurnSteered
     | SteeringTaken
     | TurnParked

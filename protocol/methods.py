@@ -104,6 +104,7 @@ class Attach(Wire):
     session_id: str
     after: Cursor | None = None
     carry_on: bool = True
+    shows: bool = True  # false: no person sees these events, so they neither clear the inbox nor stop notifications
 
 
 class PendingTurn(Result):
@@ -197,7 +198,7 @@ class RewindDone(Result):
 
 
 class Configure(Wire):
-    """Change a session's mode, model or title. A wider mode also holds for its running turn."""
+    """Change a session's mode, model or title. The mode also holds for its running turn."""
 
     session_id: str
     mode: Mode | None = None
@@ -216,6 +217,7 @@ class InboxItem(Result):
     question: str | None  # what is to be approved or answered, or that the turn needs its client
     request_id: str | None
     is_approval: bool
+    requests: list[dict[str, Any]]  # as in `_turnd/attach`
     error: str | None
     waiting: TurnWaiting | None
     files: list[FileStat]
@@ -343,6 +345,11 @@ METHODS: dict[str, tuple[type[Wire], type[Wire]]] = {
     "_turnd/answer": (Answer, Answered),
     "_turnd/sessions": (ListSessions, SessionPage),
     "_turnd/fork": (Fork, SessionInfo),
+    "_turnd/configure": (Configure, SessionInfo),
+    "_turnd/turns": (SessionRef, Turns),
+    "_turnd/rewind": (Rewind, RewindDone),
+    "_turnd/inbox": (ListInbox, Inbox),
+    "_turnd/seen": (SessionRef, Empty),
     "_turnd/prune": (Prune, Pruned),
     "_turnd/undo": (SessionRef, Undone),
     "_turnd/status": (Empty, Status),

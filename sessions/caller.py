@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from sessions.settings.schema import McpServer
+from sessions.tools.function import Editor
 
 IDENTIFYING = re.compile(r"^PATH$|KEY|TOKEN|SECRET")
 
@@ -14,6 +15,8 @@ IDENTIFYING = re.compile(r"^PATH$|KEY|TOKEN|SECRET")
 class Caller(Struct, frozen=True):
     environ: Mapping[str, str] | None = None  # None: the daemon's own
     servers: Mapping[str, McpServer] = {}
+    umask: int | None = None
+    editor: Editor | None = None
 
     def digest(self) -> str | None:
         """How this caller is known again after a restart; None if a turn needs nothing of it.

@@ -2,25 +2,31 @@
 
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from typing import Any
 
 import structlog
+import trio
 
 from protocol import methods as wire
 from protocol.content import Mode
-from protocol.errors import NOT_FOUND, REFUSED, RpcError
-from protocol.events import TurnEnded
+from protocol.errors import INVALID_PARAMS, NOT_FOUND, REFUSED, RpcError
+from protocol.events import Rewound, TurnEnded
 from sessions.cache.cache import Cache
 from sessions.cache.environment import Environment
 from sessions.cache.reload import Reloader
 from sessions.caller import Caller
+from sessions.importing import import_in_thread
+from sessions.inbox import Inbox
 from sessions.providers.catalog import check_model, known_models
 from sessions.registry import Registry
 from sessions.removal import Removal
+from sessions.rewind import forget_from, rewind_chat
 from sessions.services import Services
 from sessions.session import Session
 from sessions.status import StatusSampler
 from sessions.store import StoreError
 from sessions.store.log import Entry
+from sessions.timeline import began_at, numbered, timeline
 from sessions.turns.admission import Admission
 from sessions.turns.progress import interrupted
 from sessions.turns.recovery import recover
@@ -50,6 +56,8 @@ class Engine:
         )
         self.turns, self.client_returned = runner.turns, self._admission.client_returned
         self.close, self.prune, self.reload = self._removal.close, self._removal.prune, reloader.reload
+        inbox = Inbox(self._store.records, runner)
+        self.info, self.inbox = inbox.info, inbox.items
         self.status, self.reap = StatusSampler(services, cache, runner).sample, cache.reaper.sweep
         self.redact, self.counts, self.store_bytes = services.secrets.redact, services.counts, self._store.database.size
 
@@ -74,6 +82,8 @@ class Engine:
     # Turns
 
     async def submit(self, session: Session, wanted: wire.Submit, caller: Caller) -> str:
+        if wanted.output_schema is not None:
+            await _check_schema(wanted.output_schema)
         turn_id = self._admission.submit(session, wanted, caller)
         await self._store.flusher.sync()
         return turn_id
@@ -110,18 +120,26 @@ class Engine:
         model = session.model(settings, environ)
         return session.mode(settings), list(dict.fromkeys((model, *known_models(settings, environ)))) if model else []
 
-    def change(self, session: Session, mode: Mode | None = None, model: str | None = None) -> None:
+    def change(
+        self, session: Session, mode: Mode | None = None, model: str | None = None, title: str | None = None
+    ) -> None:
         if model not in (None, session.record.model):
             check_model(self._admission.settings_for(session), model or "")
-        session.change(mode, model)
+        session.change(mode, model, title)
+        if mode and (turns := self.turns(session)):
+            turns[0].switch_mode(mode)
 
-    async def fork(self, session: Session, name: str | None) -> Session:
+    async def fork(self, session: Session, name: str | None, at: int | None = None) -> Session:
+        marks = await timeline(session.log) if at else []
+        rewound = Rewound(at, numbered(marks, at).seq) if at else None
         if not self.turns(session) and self._cache.peek(session):
             async with self._between_turns(session) as environment:
                 await environment.variables.save()
         cut = interrupted("The session was forked before this turn ended.")  # it goes on in the original alone
         endings = [(turn.id, event) for turn in self.turns(session) for event in turn.progress.last_events(cut)]
-        copy = self._registry.copy(session, name, endings)
+        copy = self._registry.copy(session, name, endings, began_at(marks, at) if at else None)
+        if rewound:
+            forget_from(self._store, copy, rewound)
         await self._store.flusher.sync()
         return copy
 
@@ -130,6 +148,17 @@ class Engine:
             raise RpcError(REFUSED, "a turn is running in this session: wait for it, or cancel it")
         async with self._between_turns(session):
             return await undo(self._store, session)
+
+    async def rewind(self, session: Session, wanted: wire.Rewind) -> wire.RewindDone:
+        if self.turns(session):
+            raise RpcError(REFUSED, "a turn is running in this session: wait for it, or cancel it")
+        async with self._between_turns(session) as environment:
+            marks = await timeline(session.log)
+            done = wire.RewindDone([], numbered(marks, wanted.to).prompt, [])
+            if wanted.only != "files":
+                done.notes += await rewind_chat(self._store, environment, marks, wanted.to)
+        await self._store.flusher.sync()
+        return done
 
     async def delete(self, session: Session) -> None:
         await self._removal.delete(session)
@@ -142,3 +171,11 @@ class Engine:
                 self._cache.drop(session)
                 raise RpcError(REFUSED, "the session was deleted")
             yield environment
+
+
+async def _check_schema(schema: dict[str, Any]) -> None:
+    await import_in_thread("sessions.agent.schema")
+    from sessions.agent.schema import fault_in_schema
+
+    if fault := await trio.to_thread.run_sync(fault_in_schema, schema, abandon_on_cancel=True):
+        raise RpcError(INVALID_PARAMS, f"the output schema is not valid: {fault}")

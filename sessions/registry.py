@@ -12,6 +12,8 @@ from sessions.services import Services
 from sessions.session import Session
 from sessions.store.log import Log
 from sessions.store.records import NEWEST, Record
+from sessions.store.seen import SeenFiles
+from sessions.store.snapshots import NOW
 
 SHORTEST_PREFIX = 8
 WHOLE_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
@@ -59,14 +61,21 @@ class Registry:
         self._services.store.flusher.sync_soon()
         return self.of(record)
 
-    def copy(self, session: Session, name: str | None, endings: list[tuple[str, Event]]) -> Session:
-        """A new session with this one's log and variables. `endings` close the turns that are open in the log."""
+    def copy(self, session: Session, name: str | None, endings: list[tuple[str, Event]], before: int | None) -> Session:
+        """A new session with this one's log, closed by `endings`, and its variables, now or `before` a seq."""
         source, store = session.record, self._services.store
         if name is not None and self._records.by_name(source.workspace, name):
             raise RpcError(REFUSED, f"there is a session named {name!r} in {source.workspace} already")
-        inherited = {field: getattr(source, field) for field in ("title", "mode", "model", "unsaved_cells")}
+        inherited = {field: getattr(source, field) for field in ("title", "mode", "model")}
         copy, inserting = self._records.draft(source.workspace, "fork", name=name, **inherited)
-        store.database.commit([inserting, *session.log.copying_to(copy, endings), store.copying_snapshot(source, copy)])
+        store.database.commit(
+            [
+                inserting,
+                *session.log.copying_to(copy, endings),
+                *store.snapshots.copying(source, copy, before or NOW),
+                SeenFiles(store.database, source.number).copying_to(copy.number),
+            ]
+        )
         return self.of(copy)
 
     def recent(self, cwd: str | None, before: tuple[float, int], limit: int) -> list[Record]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
+from msgspec.structs import asdict
+
 from protocol.content import Mode
 from protocol.events import SessionChanged
 from sessions.providers.catalog import choose_model
@@ -26,11 +28,16 @@ class Session:
         """The model of a turn that names none."""
         return self.record.model or choose_model(settings, environ)
 
-    def change(self, mode: Mode | None = None, model: str | None = None) -> None:
-        """Switch the mode or the model, from the next turn on."""
-        if mode or model not in (None, self.record.model):
-            self._records.update(self.record, mode=mode or self.record.mode, model=model or self.record.model)
-            self.log.append(None, SessionChanged(mode, model))
+    def change(self, mode: Mode | None = None, model: str | None = None, title: str | None = None) -> None:
+        """The mode and the model hold from the next turn on."""
+        if mode or title or model not in (None, self.record.model):
+            changed = self.log.as_stored(SessionChanged(mode, model, title))
+            self._records.update(self.record, **{name: value for name, value in asdict(changed).items() if value})
+            self.log.append(None, changed)
+
+    def mark_seen(self) -> None:
+        if self.record.unseen and not self.deleted:
+            self._records.update(self.record, unseen=False)
 
     def grant(self, rules: list[str]) -> None:
         grants = self.record.grants  # running policies hold this very list

@@ -9,6 +9,7 @@ from protocol import VERSION
 from protocol.methods import EnvironmentStatus, Status
 from sessions.cache.cache import Cache
 from sessions.cache.entries import CacheEntry
+from sessions.inbox import state_of
 from sessions.services import Services
 from sessions.turns.runner import Runner
 
@@ -49,12 +50,9 @@ class StatusSampler:
     def _describe(self, entry: CacheEntry, now: float) -> EnvironmentStatus:
         session, pid = entry.session, entry.environment.variables.pid
         turns = self._runner.turns(session)
-        is_active = bool(turns) and turns[0].is_active
-        state: Literal["idle", "running", "sleeping", "waiting", "failed", "condemned"] = (
-            "condemned" if entry.condemned else "idle"
-        )
-        if is_active and not entry.condemned:
-            state = "waiting" if turns[0].phase == "waiting" else "running"
+        of_session = state_of(session.record, turns)
+        state: Literal["idle", "running", "sleeping", "waiting", "failed", "condemned"]
+        state = "condemned" if entry.condemned else "idle" if of_session == "done" else of_session
         return EnvironmentStatus(
             session_id=session.id,
             name=session.record.name,
@@ -63,8 +61,8 @@ class StatusSampler:
             state=state,
             worker_pid=pid,
             worker_bytes=self._memory.get(pid, 0) if pid else 0,
-            queued=len(turns) - is_active,
-            idle_ms=int((now - entry.idle_since) * 1000) if state == "idle" else 0,
+            queued=sum(turn.phase == "queued" for turn in turns),
+            idle_ms=int((now - entry.idle_since) * 1000) if state in ("idle", "failed") else 0,
             cost=session.record.cost,
             files=session.record.files,
             jobs=entry.environment.toolbox.jobs(),

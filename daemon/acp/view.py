@@ -28,7 +28,7 @@ def _dig(value: Any, *keys: str) -> Any:
 
 
 class AcpView:
-    merges_deltas = True
+    merges_deltas = shows = True
 
     def __init__(self, client: Connection, session: Session, resent_keys: list[str]) -> None:
         """`resent_keys` are of prompts that the client is about to send again, after a restart."""

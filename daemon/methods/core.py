@@ -7,22 +7,20 @@ import msgspec
 import trio
 
 from daemon.connection import Connection
-from daemon.event_view import EventView, event_params
+from daemon.event_view import EventView
 from daemon.metrics import exposition
 from protocol import methods as wire
 from protocol.errors import INVALID_PARAMS, NOT_FOUND, RpcError
 from sessions.registry import normal_workspace
 from sessions.settings import trust as project_trust
-from sessions.store.records import NEWEST, Record
+from sessions.store.records import NEWEST
+from sessions.timeline import timeline
 from sessions.turns.turn import Turn
 
 
-def info(record: Record) -> wire.SessionInfo:
-    return msgspec.convert({"sessionId": record.id, "state": "idle", **msgspec.to_builtins(record)}, wire.SessionInfo)
-
-
 def _pending(turn: Turn) -> wire.PendingTurn:
-    pending = wire.PendingTurn(turn.id, "running" if turn.is_active else "queued", turn.seq, turn.summary)
+    wait = turn.progress.wait
+    pending = wire.PendingTurn(turn.id, "running" if turn.is_active or wait else "queued", turn.seq, turn.summary, wait)
     if turn.caller is None:
         pending.state = "waiting_for_client"
     return pending
@@ -31,7 +29,7 @@ def _pending(turn: Turn) -> wire.PendingTurn:
 async def open(client: Connection, params: wire.Open) -> wire.Opened:
     session, created = client.engine.open(params)
     mode, models = client.engine.choices(session, client.caller(session))
-    return wire.Opened(info(session.record), created, session.log.seq, mode, next(iter(models), None))
+    return wire.Opened(client.engine.info(session.record), created, session.log.seq, mode, next(iter(models), None))
 
 
 async def submit(client: Connection, params: wire.Submit) -> wire.Submitted:
@@ -41,11 +39,11 @@ async def submit(client: Connection, params: wire.Submit) -> wire.Submitted:
 
 async def attach(client: Connection, params: wire.Attach) -> wire.Attached:
     session = client.engine.session(params.session_id)
-    client.subscribe(session, EventView(client.peer, session.id), params.after, repeat_requests=params.after is None)
+    view = EventView(client.peer, session.id, params.shows)
+    client.subscribe(session, view, params.after, repeat_requests=params.after is None)
     if params.carry_on:
         client.engine.client_returned(session, client.caller(session))
-    opened = client.engine.requests(session).values()
-    requests = [msgspec.json.decode(b"".join(event_params(session.id, entry))) for entry in opened]
+    requests = [entry.params(session.id) for entry in client.engine.requests(session).values()]
     return wire.Attached(session.log.seq, [_pending(turn) for turn in client.engine.turns(session)], requests)
 
 
@@ -66,6 +64,7 @@ async def cancel(client: Connection, params: wire.Cancel) -> wire.Cancelled:
 
 async def answer(client: Connection, params: wire.Answer) -> wire.Answered:
     session = client.engine.session(params.session_id)
+    client.engine.client_returned(session, client.caller(session))
     return wire.Answered(client.engine.answer(session, params.request_id, params.answer, params.reason))
 
 
@@ -78,12 +77,36 @@ async def sessions(client: Connection, params: wire.ListSessions) -> wire.Sessio
     page, cursor = records[: params.limit], None
     if len(records) > len(page):
         cursor = msgspec.json.encode((page[-1].updated_at, page[-1].number)).decode()
-    return wire.SessionPage([info(record) for record in page], cursor)
+    return wire.SessionPage([client.engine.info(record) for record in page], cursor)
 
 
 async def fork(client: Connection, params: wire.Fork) -> wire.SessionInfo:
     session = client.engine.session(params.session_id)
-    return info((await client.engine.fork(session, params.name)).record)
+    return client.engine.info((await client.engine.fork(session, params.name, params.at)).record)
+
+
+async def configure(client: Connection, params: wire.Configure) -> wire.SessionInfo:
+    session = client.engine.session(params.session_id)
+    client.engine.change(session, params.mode, params.model, params.title)
+    return client.engine.info(session.record)
+
+
+async def turns(client: Connection, params: wire.SessionRef) -> wire.Turns:
+    marks = enumerate(await timeline(client.engine.session(params.session_id).log), 1)
+    return wire.Turns([wire.TurnInfo(number, m.turn_id, m.seq, m.summary, m.files) for number, m in marks])
+
+
+async def rewind(client: Connection, params: wire.Rewind) -> wire.RewindDone:
+    return await client.engine.rewind(client.engine.session(params.session_id), params)
+
+
+async def inbox(client: Connection, params: wire.ListInbox) -> wire.Inbox:
+    return wire.Inbox(client.engine.inbox(params.busy))
+
+
+async def seen(client: Connection, params: wire.SessionRef) -> wire.Empty:
+    client.engine.session(params.session_id).mark_seen()
+    return wire.Empty()
 
 
 async def prune(client: Connection, params: wire.Prune) -> wire.Pruned:

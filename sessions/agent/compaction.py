@@ -5,7 +5,7 @@ The one `compacted` event is the only effect, so a summary that stalls, fails or
 
 from collections.abc import Sequence
 
-from protocol.events import Compacted
+from protocol.events import Compacted, ResultsDropped
 from sessions.agent.history import CHARACTERS_PER_TOKEN, History, estimate_tokens
 from sessions.agent.model import Model, transcript
 from sessions.providers.messages import Message, ProviderError, ToolResult
@@ -13,6 +13,8 @@ from sessions.tools.clipping import clip
 
 COMPACT_AT = 0.8  # of the context window; the rest is room for the next reply
 TAIL_SHARE = 0.2
+DROP_AT_LEAST = 80_000  # tokens
+RECENT_TOKENS = 40_000  # whose results are never dropped
 SOURCE_SHARES = (0.75, 0.35, 0.15)  # how much of the window the text to summarise may take, on each attempt
 MOST_VARIABLES = 200
 
@@ -21,6 +23,16 @@ Below is the earlier part of a session between a user and a coding agent. Write 
 carry on, having forgotten everything else. Give: what the user wants, with their constraints in their own words;
 what is done, and what was learnt, with exact paths, names and commands; what failed; and what comes next.
 Write the summary and nothing else."""
+
+
+def results_to_drop(history: History, context_window: int) -> ResultsDropped | None:
+    """Each drop costs the provider's cache, so it must save much: less only if a summary would be next."""
+    is_full = history.tokens > context_window * COMPACT_AT
+    wanted = context_window * 0.15 if is_full else min(context_window * 0.35, DROP_AT_LEAST)
+    if history.result_tokens < wanted:
+        return None
+    before, saved = history.droppable(min(context_window * TAIL_SHARE, RECENT_TOKENS))
+    return ResultsDropped(before) if saved >= wanted else None
 
 
 def tail_length(messages: Sequence[Message], context_window: int) -> int:

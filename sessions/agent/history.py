@@ -3,11 +3,13 @@
 Invariants, however a turn ended:
 - Every tool call is followed by exactly one result, with nothing in between.
 - A reply that was cut short keeps its text, and nothing else.
-- Messages are only appended, so that providers' caches hit. Compaction is the one exception.
+- Messages are only appended, so that providers' caches hit. The exceptions are few and large: dropping old results,
+  compaction, and a rewind.
 """
 
 from bisect import bisect_left
 
+import msgspec
 import trio
 
 from protocol import events
@@ -19,6 +21,8 @@ from sessions.tools.clipping import clip
 CHARACTERS_PER_TOKEN = 3.5  # code is denser than prose, and an estimate that is too low overflows
 IMAGE_TOKENS = 1_500
 EVAL_CHARACTERS = 2_000
+SHORT_RESULT_TOKENS = 100
+DROPPED = "(This old result was dropped to save context. Read or run it again if you need it.)"
 NOT_RUN = "Error (interrupted): the turn was interrupted before this call ran."
 
 MODE_NOTES: dict[Mode, str] = {
@@ -38,11 +42,18 @@ def estimate_tokens(message: Message) -> int:
         case AssistantMessage():
             images, characters = 0, len(message.text) + sum(len(call.arguments) for call in message.calls)
         case ToolResult():
-            images, characters = 0, len(message.output)
+            images, characters = len(message.images), len(message.output)
     return 4 + images * IMAGE_TOKENS + int(characters / CHARACTERS_PER_TOKEN)
 
 
+def _droppable_tokens(message: Message) -> int:
+    tokens = estimate_tokens(message) if isinstance(message, ToolResult) else 0
+    return tokens if tokens > SHORT_RESULT_TOKENS else 0
+
+
 def result_text(ended: events.CallEnded) -> str:
+    if ended.error and ended.error.kind == "tool":  # a direct call words its own failure
+        return ended.error.message
     error = f"Error ({ended.error.kind}): {ended.error.message}" if ended.error else ""
     return "\n".join(filter(None, (ended.output, error))) or "(no output)"
 
@@ -62,6 +73,10 @@ def _part(block: Block) -> str | Image:
     return f"[binary attachment, not shown: {resource.uri}]"
 
 
+def _mode_note(mode: Mode) -> str:
+    return f"The mode is now {mode}: {MODE_NOTES[mode]}."
+
+
 def _aside(text: str) -> str:
     return f"<turnd>{text}</turnd>"
 
@@ -69,7 +84,14 @@ def _aside(text: str) -> str:
 class History:
     def __init__(self, log: Log) -> None:
         self._log = log
+        self._rewound: list[tuple[int, int]] = []  # the turns queued between each pair of seqs are left out
+        self._start_over()
+
+    def _start_over(self) -> None:
         self._cursor = 0
+        self._left_out: set[str] = set()
+        self.result_tokens = 0  # in results that could be dropped
+        self.reminders: set[str] = set()  # what the model has been told, and still sees
         self.messages: list[Message] = []
         self._seqs: list[int] = []  # of the event that completed each message
         self.tokens = 0  # as the provider last counted, plus an estimate for what came after
@@ -80,22 +102,46 @@ class History:
         self._mode: Mode | None = None
         self._text: list[str] = []
         self._thought: list[str] = []
-        self._unanswered: list[str] = []  # ids of calls
-        self._asides: list[str] = []  # held back while calls are unanswered
+        self.unanswered: dict[str, events.ToolCall] = {}
+        self._asides: list[str] = []  # held back within a reply, and while calls are unanswered
         self._steering: list[Block] = []
 
     async def catch_up(self) -> None:
-        while self._cursor < self._log.seq:
-            page = self._log.read(self._cursor, merged=True)
+        while self._cursor < self._log.seq and (page := self._log.read(self._cursor, merged=True)):
             for entry in page:
                 self._cursor = entry.seq
-                self._fold(entry)
+                if isinstance(entry.event, events.Rewound) and (entry.event.to, entry.seq) not in self._rewound:
+                    self._rewound.append((entry.event.to, entry.seq))
+                    self._start_over()
+                    break
+                if not (self._rewound and self._is_left_out(entry)):
+                    self._fold(entry)
             if self._cursor < self._log.seq:
                 await trio.lowlevel.checkpoint()
+
+    def _is_left_out(self, entry: Entry) -> bool:
+        """An earlier turn may have run on after a later one was queued, so turns go by id."""
+        if entry.turn_id is not None and not isinstance(entry.event, events.TurnQueued):
+            return entry.turn_id in self._left_out
+        if (is_within := any(start <= entry.seq < end for start, end in self._rewound)) and entry.turn_id:
+            self._left_out.add(entry.turn_id)
+        return is_within
+
+    def droppable(self, kept_tokens: float) -> tuple[int, int]:
+        """The seq before which results could be dropped, with this much of the end kept, and the tokens saved."""
+        index = len(self.messages)
+        while index and (kept_tokens > 0 or isinstance(self.messages[index], ToolResult)):
+            index -= 1
+            kept_tokens -= estimate_tokens(self.messages[index])
+        return self.seq_of_last(len(self.messages) - index), sum(map(_droppable_tokens, self.messages[:index]))
 
     @property
     def ends_with_answer(self) -> bool:
         return bool(self.messages) and isinstance(self.messages[-1], AssistantMessage)
+
+    @property
+    def last_answer(self) -> str:
+        return next((message.text for message in reversed(self.messages) if isinstance(message, AssistantMessage)), "")
 
     def seq_of_last(self, count: int) -> int:
         """The seq from which the last `count` messages are made, or later than all if there are none."""
@@ -116,7 +162,15 @@ class History:
                 text, thought = "".join(self._text), "".join(self._thought)
                 self._text, self._thought = [], []
                 self._add(AssistantMessage(text, thought, tuple(event.calls), event.model, event.native))
-                self._unanswered = [call.id for call in event.calls]
+                self.unanswered = {call.id: call for call in event.calls}
+                self._tell_held_back()
+            case events.ProviderRetry() | events.TurnWaiting():
+                self._thought = []
+            case events.ModeSwitched():
+                self._mode = event.mode
+                self._tell(_mode_note(event.mode))
+            case events.ResultsDropped():
+                self._drop_results(event.before)
             case events.Usage() if not event.side and event.tokens.input:
                 self.tokens = event.tokens.input + event.tokens.output
             case events.CallEnded():
@@ -127,6 +181,7 @@ class History:
                 self._take_steering()
             case events.Reminder():
                 self._tell(event.text)
+                self.reminders.add(event.text)
             case events.GoalJudged(verdict="not_yet"):
                 self._tell(f"The goal is not met yet: {event.reason}")
             case events.Compacted():
@@ -140,9 +195,16 @@ class History:
         self.messages.append(message)
         self._seqs.append(self._cursor)
         self.tokens += estimate_tokens(message)
+        self.result_tokens += _droppable_tokens(message)
+
+    def _drop_results(self, before: int) -> None:
+        for index, message in enumerate(self.messages[: bisect_left(self._seqs, before)]):
+            if isinstance(message, ToolResult) and (tokens := _droppable_tokens(message)):
+                self.messages[index] = ToolResult(message.call_id, DROPPED, message.failed)
+                self.tokens, self.result_tokens = self.tokens - tokens, self.result_tokens - tokens
 
     def _tell(self, text: str) -> None:
-        if self._unanswered:
+        if self.unanswered or self._text:
             self._asides.append(text)
         else:
             self._add(UserMessage((_aside(text),)))
@@ -154,22 +216,29 @@ class History:
         parts = [_part(block) for block in queued.prompt]
         if queued.goal:
             parts.append(_aside(f"Keep working until this holds: {queued.goal}"))
+        if queued.output_schema is not None:
+            schema = msgspec.json.encode(queued.output_schema).decode()
+            parts.append(_aside(f"Your last message must be JSON alone, and meet this JSON Schema: {schema}"))
         # Said here and not in the system prompt, where a change would cost the whole cached prefix.
         if mode != (self._mode or "ask"):
-            parts.append(_aside(f"The mode is now {mode}: {MODE_NOTES[mode]}."))
+            parts.append(_aside(_mode_note(mode)))
         self._mode = mode
         self._add(UserMessage(tuple(parts)))
 
     def _take_result(self, ended: events.CallEnded) -> None:
-        if ended.call_id in self._unanswered:
-            self._answer(ToolResult(ended.call_id, result_text(ended), failed=ended.error is not None))
+        if ended.call_id in self.unanswered:
+            images = tuple(Image(image.mime_type, image.data) for image in ended.images)
+            self._answer(ToolResult(ended.call_id, result_text(ended), ended.error is not None, images))
         elif self._eval_code is not None:
             code, result = clip(self._eval_code, EVAL_CHARACTERS), clip(result_text(ended), EVAL_CHARACTERS)
             self._tell(f"The user ran this in your sandbox:\n{code}\nResult:\n{result}")
 
     def _answer(self, result: ToolResult) -> None:
-        self._unanswered.remove(result.call_id)
+        del self.unanswered[result.call_id]
         self._add(result)
+        self._tell_held_back()
+
+    def _tell_held_back(self) -> None:
         asides, self._asides = self._asides, []
         for text in asides:
             self._tell(text)
@@ -180,11 +249,12 @@ class History:
             self._steering = []
 
     def _settle(self) -> None:
-        for call_id in list(self._unanswered):
+        for call_id in list(self.unanswered):
             self._answer(ToolResult(call_id, NOT_RUN, failed=True))
         if (partial := "".join(self._text)).strip():
             self._add(AssistantMessage(partial))
         self._text, self._thought = [], []
+        self._tell_held_back()
 
     def _end(self, turn_id: str | None) -> None:
         if self._queued.pop(turn_id, None) and self._turn_id is not None:
@@ -202,5 +272,7 @@ class History:
         summary = UserMessage((_aside(f"The conversation so far, summarised:\n{event.summary}"),))
         self.messages, self._seqs = [summary, *self.messages[dropped:]], [0, *self._seqs[dropped:]]
         self.tokens = sum(map(estimate_tokens, self.messages))
+        self.result_tokens = sum(map(_droppable_tokens, self.messages))
+        self.reminders = set()
         if self._mode not in (None, "ask"):
             self.messages[0] = UserMessage((*summary.parts, _aside(f"The mode is {self._mode}.")))

@@ -4,20 +4,23 @@ It keeps no state that matters between steps. All of that is in the log, so a tu
 one daemon and carry on in the next.
 """
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
-import msgspec
+import trio
 
 from protocol import events
-from protocol.events import CallEnded, Event, Failure, StopReason, ToolCall
+from protocol.events import CallEnded, Event, ToolCall, TurnEnded, TurnQueued
 from sessions.agent import compaction, goals
 from sessions.agent.history import History
-from sessions.agent.instructions import JS_TOOL
 from sessions.agent.model import Model
 from sessions.agent.repetition import RepetitionGuard
-from sessions.providers.messages import ProviderError, Reply, Request
+from sessions.importing import import_in_thread
+from sessions.providers.messages import ProviderError, Reply, Request, Tool
 
 OVERFLOW_COMPACTIONS = 2
+MOST_FAULTY_REPLIES = 3  # in a row
+SCHEMA_RETRIES = 2
 
 
 class Progress(Protocol):
@@ -32,10 +35,10 @@ class Stage(Protocol):
     """The turn that the agent acts in."""
 
     def emit(self, event: Event, /) -> None: ...
-    async def run_cell(self, call_id: str, code: str, args: object = None) -> CallEnded: ...
+    async def run_calls(self, calls: Sequence[ToolCall]) -> list[CallEnded]: ...
     async def variables(self) -> list[str]: ...
     async def step_boundary(self) -> None:
-        """Does not return if the daemon is stopping."""
+        """Tells the model what is new. Does not return if the daemon is stopping."""
 
 
 class AgentFailed(Exception):
@@ -44,14 +47,14 @@ class AgentFailed(Exception):
         self.kind = kind
 
 
-class JsArguments(msgspec.Struct):
-    code: str
-    args: Any = None
-
-
 class Agent:
-    def __init__(self, stage: Stage, progress: Progress, history: History, model: Model, system: str) -> None:
+    def __init__(
+        self, stage: Stage, progress: Progress, history: History, model: Model, system: str, tools: tuple[Tool, ...]
+    ) -> None:
         self._stage = stage
+        self._tools = tools
+        self._faulty_replies = self._schema_misses = 0
+        self._output: object = None
         self._progress = progress
         self._history = history
         self._model = model
@@ -59,28 +62,60 @@ class Agent:
         self._guard = RepetitionGuard()
         self._compacts_early = True
 
-    async def run(self, goal: str | None, max_steps: int) -> StopReason:
+    async def run(self, wanted: TurnQueued, max_steps: int) -> TurnEnded:
         await self._history.catch_up()
         answered = self._history.ends_with_answer
+        calls = list(self._history.unanswered.values())  # if the turn was parked in one of them
         while True:
-            if answered and not self._progress.steered:
-                settled = goal is None or await self._goal_is_met(goal)
-                if settled and not self._progress.steered:
-                    return "end_turn"
+            for call, ended in zip(calls, await self._stage.run_calls(calls), strict=True):
+                self._check_repetition(call, ended)
+            if answered and not self._progress.steered and await self._is_settled(wanted):
+                return TurnEnded("completed", stop_reason="end_turn", output=self._output)
             if self._progress.steps >= max_steps:
-                self._stage.emit(events.Notice(f"Stopped after {max_steps} steps (turns.max_steps)."))
-                return "max_turn_requests"
+                setting = "its limit" if wanted.max_steps else "turns.max_steps"
+                self._stage.emit(events.Notice(f"Stopped after {max_steps} steps ({setting})."))
+                return TurnEnded("completed", stop_reason="max_turn_requests")
             await self._stage.step_boundary()
             if self._progress.steered:
                 self._stage.emit(events.SteeringTaken())
             reply = await self._next_reply()
-            if reply.stop == "max_tokens":
-                self._stage.emit(events.Notice("The reply was cut off at the model's output limit (max_tokens)."))
-            if reply.stop != "end_turn" and not reply.calls and not self._progress.steered:
-                return reply.stop
-            for call in reply.calls:
-                self._check_repetition(call, await self._run_call(call))
-            answered = not reply.calls
+            self._take_fault(reply)
+            calls, answered = reply.calls, not (reply.calls or reply.fault)
+            if answered and reply.stop != "end_turn" and not self._progress.steered:
+                return TurnEnded("completed", stop_reason=reply.stop)
+
+    async def _is_settled(self, wanted: TurnQueued) -> bool:
+        """Whether the answer may stand. If not, the model has been told why."""
+        if wanted.goal is not None and not await self._goal_is_met(wanted.goal):
+            return False
+        if wanted.output_schema is not None and not await self._meets_schema(wanted.output_schema):
+            return False
+        return not self._progress.steered
+
+    def _take_fault(self, reply: Reply) -> None:
+        if reply.stop == "max_tokens":
+            self._stage.emit(events.Notice("The reply was cut off at the model's output limit (max_tokens)."))
+        self._faulty_replies = self._faulty_replies + 1 if reply.fault else 0
+        if reply.fault:
+            self._stage.emit(events.Reminder(reply.fault))
+            if self._faulty_replies == MOST_FAULTY_REPLIES:
+                raise AgentFailed("provider", f"{MOST_FAULTY_REPLIES} replies in a row were faulty: {reply.fault}")
+
+    async def _meets_schema(self, schema: dict[str, Any]) -> bool:
+        await self._history.catch_up()
+        await import_in_thread("sessions.agent.schema")
+        from sessions.agent.schema import check_answer
+
+        answer = self._history.last_answer
+        self._output, fault = await trio.to_thread.run_sync(check_answer, schema, answer, abandon_on_cancel=True)
+        if fault is not None:
+            self._schema_misses += 1
+            if self._schema_misses > SCHEMA_RETRIES:
+                raise AgentFailed(
+                    "schema", f"The answer did not meet the schema in {self._schema_misses} tries: {fault}"
+                )
+            self._stage.emit(events.Reminder(f"Your answer does not meet the schema: {fault}. Send the JSON alone."))
+        return fault is None
 
     async def compact(self) -> None:
         variables = await self._stage.variables()
@@ -90,11 +125,14 @@ class Agent:
 
     async def _next_reply(self) -> Reply:
         await self._history.catch_up()
+        if dropping := compaction.results_to_drop(self._history, self._model.context_window):
+            self._stage.emit(dropping)
+            await self._history.catch_up()
         if self._compacts_early and self._history.tokens > self._model.context_window * compaction.COMPACT_AT:
             await self._compact_early()
         compactions = 0
         while True:
-            request = Request(self._system, self._history.messages, (JS_TOOL,), self._history.compacted_call_ids)
+            request = Request(self._system, self._history.messages, self._tools, self._history.compacted_call_ids)
             try:
                 return await self._model.reply(request)
             except ProviderError as overflow:
@@ -114,20 +152,9 @@ class Agent:
         # If that made no room, trying at every step would only double the cost of the turn.
         self._compacts_early = self._history.tokens <= self._model.context_window * compaction.COMPACT_AT
 
-    async def _run_call(self, call: ToolCall) -> CallEnded:
-        try:
-            if call.name != JS_TOOL.name:
-                raise ValueError(f"there is no tool {call.name!r}. The only tool is `js`: call functions in its code")
-            arguments = msgspec.json.decode(call.arguments, type=JsArguments)
-        except (ValueError, msgspec.DecodeError, RecursionError) as error:
-            hint = 'The arguments of `js` are a JSON object: {"code": "..."}.'
-            ended = CallEnded(call.id, "", Failure("arguments", f"{error}. {hint}"))
-            self._stage.emit(events.CallStarted(call.id, call.arguments))
-            self._stage.emit(ended)
-            return ended
-        return await self._stage.run_cell(call.id, arguments.code, arguments.args)
-
     def _check_repetition(self, call: ToolCall, ended: CallEnded) -> None:
+        if call.name == "wait" and not ended.error:  # it spends nothing, however often it comes
+            return
         verdict = self._guard.observe(call, ended)
         if verdict == "stop":
             raise AgentFailed("repetition", f"The model repeated one identical call {self._guard.calls} times.")

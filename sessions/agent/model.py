@@ -1,6 +1,7 @@
 """A turn's line to its model: every request goes through here, and so through the router's watchdog."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Literal, Protocol
 
 from protocol import events
 from protocol.events import Event
@@ -8,14 +9,30 @@ from sessions.providers.messages import AssistantMessage, Message, Reply, Reques
 from sessions.providers.router import Router
 from sessions.secrets import Secrets, StreamRedactor
 
-Emit = Callable[[Event], None]
+
+class Stage(Protocol):
+    """The turn that a request is made for."""
+
+    def emit(self, event: Event, /) -> None: ...
+    async def wait_for_provider(self, on: Literal["rate_limit", "outage"], seconds: float, reason: str) -> None: ...
+    def waited_for_provider(self) -> float: ...
 
 
-class _Broadcast:
+class _Listener:
+    def __init__(self, stage: Stage) -> None:
+        self._emit = self.retry = stage.emit
+        self.wait, self._waited = stage.wait_for_provider, stage.waited_for_provider
+
+    @property
+    def waited(self) -> float:
+        return self._waited()
+
+
+class _Broadcast(_Listener):
     """Turns a reply's deltas into events."""
 
-    def __init__(self, emit: Emit, secrets: Secrets) -> None:
-        self._emit = self.retry = emit
+    def __init__(self, stage: Stage, secrets: Secrets) -> None:
+        super().__init__(stage)
         self._text = StreamRedactor(secrets)
         self._thought = StreamRedactor(secrets)
         self.is_blank = True
@@ -36,48 +53,51 @@ class _Broadcast:
             self._emit(events.Text(held))
 
 
-class _Collect:
+class _Collect(_Listener):
     """Keeps a reply that is not part of the conversation."""
 
-    def __init__(self, emit: Emit) -> None:
+    def __init__(self, stage: Stage) -> None:
+        super().__init__(stage)
         self.pieces: list[str] = []
-        self.text, self.retry = self.pieces.append, emit
+        self.text = self.pieces.append
 
     def thought(self, text: str) -> None:
         """Reasoning about a summary or a verdict is of no use afterwards."""
 
 
 class Model:
-    def __init__(self, router: Router, name: str, emit: Emit, secrets: Secrets) -> None:
+    def __init__(self, router: Router, name: str, stage: Stage, secrets: Secrets) -> None:
         self._router = router
         self._name = name
-        self._emit = emit
+        self._stage, self._emit = stage, stage.emit
         self._secrets = secrets
         self.context_window = router.context_window(name)
 
     async def reply(self, request: Request) -> Reply:
         """Stream the next reply of the conversation into the log."""
-        broadcast = _Broadcast(self._emit, self._secrets)
+        broadcast = _Broadcast(self._stage, self._secrets)
         try:
             reply = await self._router.complete(self._name, request, broadcast)
         finally:
             broadcast.flush()
         self._emit(events.ReplyEnded(reply.model, reply.calls, reply.native))
         self._account(reply, side=False)
-        if broadcast.is_blank and not reply.calls and reply.stop == "end_turn":
+        if broadcast.is_blank and not reply.calls and reply.stop == "end_turn" and not reply.fault:
             self._emit(events.Notice("The model's reply was empty."))
+        if reply.explanation:
+            self._emit(events.Notice(reply.explanation))
         return reply
 
     async def consult(self, system: str, question: str) -> tuple[str, Reply]:
         """Ask something outside the conversation, with no tools."""
-        collect = _Collect(self._emit)
+        collect = _Collect(self._stage)
         reply = await self._router.complete(self._name, Request(system, [UserMessage((question,))]), collect)
         self._account(reply, side=True)
         return "".join(collect.pieces).strip(), reply
 
     def _account(self, reply: Reply, side: bool) -> None:
         if reply.tokens is not None:
-            self._emit(events.Usage(reply.tokens, reply.model, reply.context_window, side))
+            self._emit(events.Usage(reply.tokens, reply.model, reply.context_window, side, reply.cost))
 
 
 def transcript(messages: Sequence[Message]) -> str:

@@ -1,6 +1,6 @@
 """Lends sessions their environments."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 import structlog
@@ -58,12 +58,20 @@ class Cache:
 
     async def retire(self, entry: CacheEntry) -> None:
         """Close a stale entry's worker now, if it is idle. Otherwise its next turn does."""
+        await self._when_idle(entry, entry.environment.shed_stale_policy)
+
+    async def rest(self, session: Session) -> None:
+        """Save the session's variables and end its worker, if it is idle. Its jobs go on."""
+        if (entry := self.entries.get(session)) and entry.environment.variables.pid:
+            await self._when_idle(entry, entry.environment.variables.retire)
+
+    async def _when_idle(self, entry: CacheEntry, shed: Callable[[], Awaitable[None]]) -> None:
         if not self.entries.try_acquire(entry):
             return
         try:
-            await entry.environment.shed_stale_policy()
+            await shed()
         except StoreError as error:
-            structlog.get_logger().warning("stale worker kept", session=entry.session.id, error=str(error))
+            structlog.get_logger().warning("worker kept", session=entry.session.id, error=str(error))
         finally:
             self.entries.release(entry)
 

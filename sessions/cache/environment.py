@@ -28,7 +28,7 @@ class Environment:
         """Takes no resource, so that a build has nothing to undo until `open`."""
         self._services = services
         self.session = session
-        self.variables = Variables(services, session.record)
+        self.variables = Variables(services, session)
         self.toolbox = Toolbox(services.tools, session.id, session.record.workspace)
         self.history = History(session.log)
         self.instructions = Instructions(session.record.workspace, session.record.created_at)

@@ -2,7 +2,8 @@
 
 Invariants:
 - One operation uses the sandbox at a time.
-- A background save gives way to a new execution, unless the saved state is more than MAX_UNSAVED_S behind.
+- A background save gives way to the next cell of its turn, unless the saved state is more than MAX_UNSAVED_S behind.
+  The first cell of another turn waits for it, so that the state between any two turns can be had back.
 - After `close`, nothing is built or saved, so a task that outlived its turn cannot touch its successor's state.
 """
 
@@ -16,18 +17,23 @@ from sandbox.sandbox import Sandbox
 from sandbox.types import CellResult, Host, Limits, SandboxUnavailable
 from sandbox.withholding import withhold
 from sessions.services import Services
+from sessions.session import Session
 from sessions.store import StoreError
-from sessions.store.records import Record
-from sessions.store.store import pack
+from sessions.store.snapshots import INLINE_BYTES
 
 SAVE_DELAY_S = 0.02  # lets the result, and the rest of a quick turn, go first
 MAX_UNSAVED_S = 30.0
 
 
 class Variables:
-    def __init__(self, services: Services, record: Record) -> None:
+    def __init__(self, services: Services, session: Session) -> None:
         self._services = services
-        self._record = record
+        self._snapshots = services.store.snapshots
+        self._record, self._log = session.record, session.log
+        self._turn: str | None = None  # of the last execution
+        self._seq = 0  # of that turn's version
+        self._marked_unsaved = False
+        self._save_failed = False
         self._sandbox: Sandbox | None = None
         self._limits: Limits | None = None  # of the last execution
         self._access = trio.Lock()
@@ -47,6 +53,7 @@ class Variables:
 
     async def execute(
         self,
+        turn: str,
         code: str,
         args: object,
         functions: Sequence[str],
@@ -56,16 +63,21 @@ class Variables:
         tell: Callable[[str], None],
     ) -> CellResult:
         """Run a cell. `tell` hears what did not survive, if the sandbox had to be rebuilt first."""
+        if self._unsaved_since is not None:
+            if turn != self._turn and not self._save_failed:
+                await self.save_or_warn()
+            elif trio.current_time() - self._unsaved_since > MAX_UNSAVED_S:
+                await self.save()
         self._background_save.cancel()
-        if self._unsaved_since is not None and trio.current_time() - self._unsaved_since > MAX_UNSAVED_S:
-            await self.save()
         async with self._access:
             sandbox = await self._live_sandbox(limits, tell)
             sandbox.set_functions(functions)
-            if not self._record.unsaved_cells:
-                self._services.store.records.update(self._record, unsaved_cells=True)
+            if turn != self._turn or not self._marked_unsaved:
+                seq = self._seq if turn == self._turn else self._log.seq
+                self._snapshots.mark_unsaved(self._record, seq)
+                self._turn, self._seq, self._marked_unsaved = turn, seq, True
             try:
-                return await sandbox.execute(code, args, host, start_clock())
+                return await sandbox.execute(code, args, host, start_clock(), self._services.secrets.redact)
             finally:
                 if sandbox.killed:
                     self._services.count("killed")
@@ -73,7 +85,7 @@ class Variables:
 
     async def names(self, limits: Limits, tell: Callable[[str], None]) -> list[str]:
         async with self._access:
-            if self._sandbox is None and await self._services.store.snapshot(self._record) is None:
+            if self._sandbox is None and self._snapshots.version(self._record).is_empty:
                 return []
             return await (await self._live_sandbox(limits, tell)).variables(limits)
 
@@ -86,16 +98,26 @@ class Variables:
             if self._unsaved_since is None or sandbox is None or self._limits is None or not sandbox.alive:
                 return
             snapshot = await sandbox.snapshot(self._limits)
-            if snapshot is not None and self._services.secrets.in_json(snapshot):
+            if snapshot is not None:
                 snapshot = await self._without_secrets(snapshot)
+            self._save_failed = snapshot is None
             if snapshot is None:
                 structlog.get_logger().warning("snapshot abandoned", session=self._record.id)
                 self._unsaved_since = trio.current_time()  # or every later cell would wait for another attempt
                 return
-            packed = await pack(snapshot)
-            if not self._closed:
-                self._services.store.save_snapshot(self._record, packed)
-                self._unsaved_since = None
+            self._marked_unsaved = False  # now, since a cancel may come after the version is written
+            await self._snapshots.save(self._record, self._seq, snapshot, lambda: not self._closed)
+            self._unsaved_since = None
+
+    async def rewind(self, before_seq: int) -> str | None:
+        """From the next event on, the variables are as before an earlier one. Returns a notice if that is gone."""
+        await self.save()
+        async with self._access:
+            exact = self._snapshots.rewind(self._record, before_seq, self._log.seq + 1)
+            self._discard()
+            self._turn, self._snapshot_is_fatal = None, False
+        await self._services.store.flusher.sync()
+        return None if exact else "The variables of that time are no longer stored: they are older, or empty."
 
     async def save_or_warn(self) -> None:
         try:
@@ -118,9 +140,12 @@ class Variables:
 
     async def _without_secrets(self, snapshot: bytes) -> bytes | None:
         """Masking them instead would bring back a variable that is wrong and looks right."""
-        is_secret = self._services.secrets.in_text
+        secrets = self._services.secrets
+        is_small = len(snapshot) <= INLINE_BYTES
+        if not (secrets.in_json(snapshot) if is_small else await trio.to_thread.run_sync(secrets.in_json, snapshot)):
+            return snapshot
         try:
-            return await trio.to_thread.run_sync(withhold, snapshot, is_secret, "it held a credential")
+            return await trio.to_thread.run_sync(withhold, snapshot, secrets.in_text, "it held a credential")
         except ValueError as error:
             structlog.get_logger().warning("snapshot refused", session=self._record.id, error=str(error))
             return None
@@ -164,13 +189,14 @@ class Variables:
             self._snapshot_is_fatal = False
             tell("The sandbox starts empty, because its saved variables could not be restored.")
             return
-        snapshot = await self._services.store.snapshot(self._record)
+        version = self._snapshots.version(self._record)
+        snapshot = await self._snapshots.read(version)
         try:
             missing = await sandbox.restore(snapshot, limits) if snapshot else []
         except SandboxUnavailable:
             self._snapshot_is_fatal = is_last
             raise
-        if self._record.unsaved_cells:
+        if not version.exact:
             tell("The sandbox was restarted from a snapshot older than the last cell: later changes are gone.")
         if missing:
             tell(f"The sandbox was restarted, and these variables are now undefined: {', '.join(missing)}.")

@@ -60,6 +60,34 @@ ALTER TABLE sessions ADD cost REAL;
 ALTER TABLE sessions ADD outcome TEXT;
 ALTER TABLE sessions ADD error TEXT;
 ALTER TABLE sessions ADD unseen INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX sessions_unseen ON sessions (number) WHERE unseen;
+
+-- Each file as a session last read or wrote it.
+CREATE TABLE seen (session INTEGER, path BLOB, fingerprint BLOB NOT NULL, PRIMARY KEY (session, path)) WITHOUT ROWID;
+
+CREATE TABLE snapshot_versions (
+    session INTEGER, seq INTEGER, exact INTEGER NOT NULL, body BLOB, digests BLOB, PRIMARY KEY (session, seq)
+);
+CREATE TABLE snapshot_chunks (digest BLOB PRIMARY KEY, body BLOB NOT NULL);  -- zlib
+CREATE TABLE snapshot_holders (  -- `seq` is that of the first version to use the chunk
+    session INTEGER, digest BLOB, seq INTEGER NOT NULL, size INTEGER NOT NULL, PRIMARY KEY (session, digest)
+) WITHOUT ROWID;
+CREATE INDEX snapshot_holders_by_digest ON snapshot_holders (digest);
+CREATE TRIGGER snapshot_chunk_released AFTER DELETE ON snapshot_holders
+    WHEN NOT EXISTS (SELECT 1 FROM snapshot_holders WHERE digest = old.digest)
+    BEGIN DELETE FROM snapshot_chunks WHERE digest = old.digest; END;
+-- Format 1 kept the variables as of the last cell. Those between the first cell and that one are marked as missing.
+CREATE TEMP VIEW cells AS SELECT position FROM events WHERE instr(body, CAST('"call.started"' AS BLOB));
+INSERT INTO snapshot_versions SELECT number, ifnull(
+    (SELECT max(position) FROM cells WHERE position BETWEEN number << 32 AND (number + 1) << 32) & 0xffffffff, 0
+), NOT unsaved_cells, body, NULL FROM sessions LEFT JOIN snapshots ON session = number
+    WHERE unsaved_cells OR body NOT NULL;
+INSERT OR IGNORE INTO snapshot_versions SELECT session, ifnull(
+    (SELECT min(position) FROM cells WHERE position BETWEEN session << 32 AND (session + 1) << 32) & 0xffffffff, 0
+), 0, NULL, NULL FROM snapshot_versions;
+DROP VIEW cells;
+DROP TABLE snapshots;
+ALTER TABLE sessions DROP unsaved_cells;
 
 -- What was spent, by local day. It names no session, and outlives them.
 CREATE TABLE spending (

@@ -7,10 +7,12 @@ Invariants:
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from itertools import accumulate, pairwise
+from typing import Any
 
 import msgspec
+import trio
 
 from protocol.content import text_of
 from protocol.events import Event, Text, Thought, TurnEnded, TurnQueued, TurnSteered
@@ -23,7 +25,7 @@ PAGE_BYTES = 64 << 10
 PACK_DELTAS = 1024
 PACK_CHARACTERS = 256 << 10
 TITLE_CHARACTERS = 80
-VOCABULARY = frozenset({"type", "status", "stopReason", "kind", "mode", "command", "verdict"})  # never free text
+VOCABULARY = frozenset({"type", "status", "stopReason", "kind", "mode", "command", "verdict", "on"})  # never free text
 
 _encode = msgspec.json.encode
 _decode = msgspec.json.Decoder(Event).decode
@@ -34,6 +36,9 @@ class Entry(msgspec.Struct, gc=False):
     turn_id: str | None
     event: Event
     body: bytes  # `event` as JSON
+
+    def params(self, session_id: str) -> dict[str, Any]:
+        return {"sessionId": session_id, "seq": self.seq, "turnId": self.turn_id, **msgspec.json.decode(self.body)}
 
 
 def headline(queued: TurnQueued) -> str:
@@ -47,6 +52,7 @@ class Log:
         self._record = record
         self._secrets = secrets
         self.watchers: list[Callable[[Entry], None]] = []
+        self.viewers = 0  # how many of them show the events to a person
         last = database.query(
             "SELECT position FROM events WHERE position > ? AND position < ? ORDER BY position DESC LIMIT 1",
             record.origin,
@@ -98,6 +104,16 @@ class Log:
             if len(entries) >= PACK_DELTAS:
                 break
         return entries
+
+    async def pages(self, after: int) -> AsyncIterator[list[Entry]]:
+        """All that is past `after`, with deltas merged. Other tasks run between pages."""
+        while after < self.seq and (page := self.read(after, merged=True)):
+            yield page
+            if (after := page[-1].seq) < self.seq:
+                await trio.lowlevel.checkpoint()
+
+    def as_stored(self, event: Event) -> Event:
+        return self._entry(0, None, event).event
 
     def turn_with_key(self, key: str) -> str | None:
         rows = self._database.query(
@@ -186,6 +202,9 @@ class Log:
         if isinstance(event, TurnQueued | TurnSteered) and event.key:
             statements.append(("INSERT INTO turn_keys VALUES (?, ?, ?)", (record.number, event.key, entry.turn_id)))
         if isinstance(event, TurnEnded):
+            record.outcome, record.error = event.status, event.error.message if event.error else None
+            record.unseen = not self.viewers and event.status != "cancelled" and record.parent is None
+            statements.append(changing(record, outcome=record.outcome, error=record.error, unseen=record.unseen))
             statements.append(("DELETE FROM open_turns WHERE session = ? AND turn = ?", (record.number, entry.turn_id)))
         return statements
 

@@ -31,7 +31,6 @@ class Record(msgspec.Struct, rename="camel"):
     mode: Mode | None = None
     model: str | None = None
     grants: list[str] = []
-    unsaved_cells: bool = False
     project: str | None = None  # the original checkout, if `workspace` is a worktree of the session's own
     folders: list[str] = []  # writable, beside the workspace
     files: list[FileStat] = []
@@ -99,6 +98,11 @@ class Records:
     def children(self, record: Record) -> list[Record]:
         return self._select("parent = ?", record.number)
 
+    def needing_attention(self) -> list[Record]:
+        """Top-level sessions with a turn that has not ended, or whose ending no client has shown."""
+        open_or_unseen = "SELECT session FROM open_turns UNION SELECT number FROM sessions WHERE unseen"
+        return self._select(f"number IN ({open_or_unseen}) AND +parent IS NULL ORDER BY updated_at DESC")
+
     def with_open_turns(self) -> list[Record]:
         return self._select("number IN (SELECT session FROM open_turns)")
 
@@ -113,7 +117,7 @@ class Records:
         )
 
     def delete(self, record: Record) -> None:
-        side_tables = ("open_turns", "turn_keys", "snapshots", "changes")
+        side_tables = ("open_turns", "turn_keys", "seen", "snapshot_versions", "snapshot_holders", "changes")
         self._database.commit(
             [
                 ("DELETE FROM events WHERE position > ? AND position < ?", (record.origin, record.horizon)),

@@ -6,9 +6,10 @@ from collections.abc import Callable
 import trio
 from msgspec import Struct
 
-from sessions.store.database import Database, Statement
+from sessions.store.database import Database
 from sessions.store.flusher import Flusher
 from sessions.store.records import Record, Records
+from sessions.store.snapshots import Snapshots
 
 INLINE_BYTES = 16 << 10  # below this, a hop to a thread costs more than the work
 VACUUM_PAGES = 512
@@ -41,17 +42,7 @@ class Store:
         self.database = Database(path)
         self.flusher = Flusher(self.database)
         self.records = Records(self.database)
-
-    async def snapshot(self, record: Record) -> bytes | None:
-        rows = self.database.query("SELECT body FROM snapshots WHERE session = ?", record.number)
-        return await unpack(rows[0][0]) if rows else None
-
-    def save_snapshot(self, record: Record, packed: bytes) -> None:
-        saving = ("INSERT OR REPLACE INTO snapshots VALUES (?, ?)", (record.number, packed))
-        self.records.update(record, saving, unsaved_cells=False)
-
-    def copying_snapshot(self, source: Record, copy: Record) -> Statement:
-        return "INSERT INTO snapshots SELECT ?, body FROM snapshots WHERE session = ?", (copy.number, source.number)
+        self.snapshots = Snapshots(self.database)
 
     def save_change(self, record: Record, turn_id: str, change: SavedChange) -> None:
         """Keep each path's first old content and last digest, for the latest turn that changed any file."""

@@ -1,12 +1,13 @@
 """Decides what a submission becomes: a refusal, a turn that exists already, a message to one, or a new turn."""
 
 import binascii
+import os
 import re
 from typing import Final
 
 from protocol.content import Block, ImageBlock, ResourceBlock, TextBlock, text_of
 from protocol.errors import INVALID_PARAMS, LIMIT_EXCEEDED, REFUSED, RpcError
-from protocol.events import TurnLimits, TurnQueued, TurnSteered
+from protocol.events import TurnEnded, TurnLimits, TurnQueued, TurnSteered
 from protocol.methods import Submit
 from sessions.cache.cache import Cache
 from sessions.caller import Caller
@@ -37,10 +38,11 @@ class Admission:
             return turn_id
 
         queued = _parse(wanted, caller)
+        if (turns := self._runner.turns(session)) and turns[0].progress.wait:
+            self.client_returned(session, caller)
         settings = self.settings_for(session)
         environ = self._services.environ_for(caller.environ)
         self._services.learn_keys(settings, environ)
-        turns = self._runner.turns(session)
         if len(turns) >= MAX_QUEUE or sum(turn.size for turn in turns) >= MAX_QUEUE_BYTES:
             limits = f"{MAX_QUEUE:,} turns or {MAX_QUEUE_BYTES >> 20} MiB"
             raise RpcError(LIMIT_EXCEEDED, f"the session's queue is full ({limits})")
@@ -50,13 +52,24 @@ class Admission:
             if wanted.delivery == "steer" and turns and _takes_steering(turns[0], queued):
                 turns[0].steer(TurnSteered(queued.prompt, wanted.key))
                 return turns[0].id
+        self._add_folders(session, wanted.add_dirs)
         if queued.model:
             check_model(settings, queued.model)
             if not turns:  # otherwise it switches when it starts, since those before it keep their model
                 session.change(model=queued.model)
         abandoned = interrupted("Its client had not come back after a restart, and a new turn came.")
         self._runner.stop([turn for turn in turns if turn.caller is None], abandoned)
+        if turns and (wait := turns[0].progress.wait) and wait.on in ("job", "time") and queued.prompt is not None:
+            turns[0].ring(wait, by="queued")
         return self._runner.admit(session, queued, caller).id
+
+    def _add_folders(self, session: Session, wanted: list[str]) -> None:
+        for folder in wanted:
+            if not (os.path.isabs(folder) and "\0" not in folder and os.path.isdir(folder)):
+                raise RpcError(INVALID_PARAMS, f"a folder to add must be absolute and exist, unlike {folder[:200]!r}")
+        folders = list(dict.fromkeys((*session.record.folders, *map(os.path.realpath, wanted))))
+        if folders != session.record.folders:
+            self._services.store.records.update(session.record, folders=folders)
 
     def client_returned(self, session: Session, caller: Caller) -> None:
         """Carry on the turns that have waited for this client's environment since a restart."""
@@ -74,9 +87,14 @@ class Admission:
 
 
 def _takes_steering(turn: Turn, message: TurnQueued) -> bool:
-    same_mode = message.mode in (None, turn.progress.mode or turn.queued.mode)
-    is_plain = not (message.command or message.goal) and message.model in (None, turn.session.record.model)
-    return is_plain and same_mode and turn.talks_to_model and turn.is_active and turn.phase != "stopping"
+    same_mode = message.mode in (None, turn.mode or turn.queued.mode)
+    has_limits = any(getattr(message, limit) for limit in TurnLimits.__struct_fields__)
+    is_plain = not (message.command or message.goal or has_limits) and message.model in (
+        None,
+        turn.session.record.model,
+    )
+    goes_on = turn.progress.wait is not None or (turn.is_active and turn.phase != "stopping")
+    return is_plain and same_mode and turn.talks_to_model and goes_on and not isinstance(turn.ending, TurnEnded)
 
 
 def _parse(wanted: Submit, caller: Caller) -> TurnQueued:

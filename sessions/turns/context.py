@@ -1,118 +1,215 @@
-"""The narrow view of a turn that its host functions get. `tools.function.ToolContext` describes it."""
+"""The narrow view of a turn that a call's host functions get. `tools.function.ToolContext` describes it."""
 
 import os
+import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from functools import partial
-from typing import Any, Protocol
+from contextlib import AbstractContextManager, nullcontext
+from itertools import count
+from typing import Protocol
 
 import trio
+from msgspec.structs import replace
 
+from protocol import events
 from protocol.content import Mode
-from protocol.events import Action, RequestOpened, TurnQueued
+from protocol.events import Action, Event, RequestClosed, RequestOpened, TurnQueued, TurnWaiting, WaitsFor
 from sandbox.budget import Budget
-from sandbox.types import HostError, Limits
 from sessions.policy.decision import Decision
 from sessions.policy.policy import Policy
+from sessions.providers.catalog import check_model
+from sessions.providers.messages import ProviderError
 from sessions.services import Services
 from sessions.settings.schema import Settings
+from sessions.store.seen import SeenFiles
 from sessions.store.store import SavedChange, pack
+from sessions.tools import function
 from sessions.tools.function import FileChange, ToolError
-from sessions.tools.toolbox import Toolbox
 from sessions.turns import tasks
-from sessions.turns.turn import Refused, Turn
+from sessions.turns.turn import Turn
 
 
 class Supervisor(Protocol):
     """What a running turn asks of the runner above it."""
 
+    def attend(self, turn: Turn, /) -> None: ...
+    def call_for(self, turn: Turn, what: str, detail: str) -> None: ...
     def give_up_on(self, turn: Turn) -> None: ...
     async def park_if_draining(self, turn: Turn) -> None: ...
     async def run_child(self, parent: tuple[Turn, Settings], queued: TurnQueued, **fields: object) -> Turn: ...
 
 
-class TurnTools:
-    """A task agent's approvals and file changes go to the turn that the user sees."""
-
-    clock_stopped: Callable[[], AbstractContextManager[None]]  # set by each cell
+class TurnContext:
+    """What a turn's calls share, from its launch until it ends or is parked."""
 
     def __init__(self, services: Services, supervisor: Supervisor, turn: Turn, settings: Settings) -> None:
-        assert turn.caller is not None and turn.progress.mode is not None
-        self._services = services
-        self._supervisor = supervisor
-        self._turn = turn
-        self.session_id = turn.session.id
-        self.workspace = turn.session.record.workspace
-        self.environ = services.environ_for(turn.caller.environ)
+        assert turn.caller is not None
+        self.services = services
+        self.supervisor = supervisor
+        self.turn = turn
+        self.caller = turn.caller
         self.settings = settings
+        self.environ = services.environ_for(turn.caller.environ)
         self.model: str | None = None  # of a turn that talks to one
-        grants = turn.root.session.record.grants
-        self.policy = Policy(settings.permissions, turn.progress.mode, self.workspace, services.paths, grants)
-        self.emit, self.check_fence, self.redact = turn.emit, turn.check_fence, services.secrets.redact
-        self.give_up = partial(supervisor.give_up_on, turn)
-        self._task_slots = trio.Semaphore(tasks.AT_ONCE)
+        self.task_slots = trio.Semaphore(tasks.AT_ONCE)
+        self._policy: Policy | None = None
         self._on_disk = False
 
+    def policy(self) -> Policy:
+        mode, record = self.turn.mode, self.turn.session.record
+        assert mode is not None
+        if self._policy is None or self._policy.mode != mode:
+            grants = self.turn.root.session.record.grants
+            self._policy = Policy(self.settings.permissions, mode, record.workspace, self.services.paths, grants)
+        return self._policy
+
+    async def make_durable(self) -> None:
+        if not self._on_disk:
+            await self.services.store.flusher.sync()
+            self._on_disk = True
+        self.turn.check_fence()
+
+    async def wait(self, waiting: TurnWaiting) -> None:
+        """Wait with nothing under way. The turn may be parked here, and then this does not return."""
+        self.turn.emit(waiting)
+        if self.turn.parent and waiting.until:
+            self.turn.root.notify(f"A task agent waits until {time.strftime('%X', time.localtime(waiting.until))}.")
+        await self.see_wait_through()
+
+    async def see_wait_through(self) -> None:
+        self.services.store.flusher.sync_soon()
+        self.supervisor.attend(self.turn)
+        if self.turn.parent is None:
+            await self.supervisor.park_if_draining(self.turn)
+        await self.until_wait_is_over()
+
+    async def until_wait_is_over(self) -> None:
+        turn = self.turn
+        await turn.until(lambda: turn.wait_is_over)
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if turn.progress.wait is not None and turn.mode:  # several calls may have waited together
+            turn.begin(turn.mode)
+            self._on_disk = False  # or a power cut could bring the wait back, and with it the call
+
+
+class CallContext:
+    """A task agent's approvals and file changes go to the turn that the user sees."""
+
+    def __init__(self, shared: TurnContext, call_id: str, *, is_direct: bool) -> None:
+        self._shared = shared
+        self._turn = turn = shared.turn
+        self._call_id = call_id
+        self._actions = count(1)
+        self._can_park = is_direct and turn.parent is None  # until it has had an effect
+        self._is_direct = is_direct
+        self.budget: Budget | None = None  # of a cell, once it runs
+        self.replayed = call_id in turn.progress.calls
+        self.session_id = turn.session.id
+        self.workspace = turn.session.record.workspace
+        self.project = turn.session.record.project or self.workspace
+        self.seen: function.SeenFiles = SeenFiles(shared.services.store.database, turn.session.record.number)
+        self.writable: Sequence[str] = tuple(turn.root.session.record.folders)
+        self.environ, self.settings, self.policy = shared.environ, shared.settings, shared.policy()
+        self.umask, self.editor = shared.caller.umask, shared.caller.editor
+
+    def action_id(self) -> str:
+        """A direct call that is run again gives its actions the same ids."""
+        return f"act_{self._call_id}_{next(self._actions)}" if self._can_park else "act_" + os.urandom(8).hex()
+
+    def emit(self, event: Event) -> None:
+        if isinstance(event, events.ActionStarted):
+            if event.action.id in self._turn.progress.actions:
+                return self._turn.check_fence()
+            event = events.ActionStarted(replace(event.action, call_id=self._call_id))
+        return self._turn.emit(event)
+
+    def remind(self, text: str) -> None:
+        self.emit(events.Reminder(text))
+
+    def redact(self, text: str) -> str:
+        return self._shared.services.secrets.redact(text)
+
+    def extend_clock(self, ms: int) -> None:
+        if self.budget is not None:
+            self.budget.extend(ms)
+
+    # Waiting
+
     async def approve(self, action: Action, decision: Decision) -> None:
-        await self._ask("denied", action=action, reason=decision.reason, rules=list(decision.rules))
+        action = self._turn.labelled(replace(action, call_id=self._call_id))
+        approved, closed = self._turn.progress.answered.get(action.id, (None, None))
+        as_stored = self._turn.session.log.as_stored(events.ActionStarted(action))
+        if not (approved and closed and closed.answer and events.ActionStarted(approved) == as_stored):
+            opened = RequestOpened(_request_id(), action, decision.reason, list(decision.rules))
+            closed = await self._ask(opened, self._can_park)
+        if closed.reason is not None:
+            raise ToolError(f"denied: {closed.reason}")
 
     async def ask(self, question: str, choices: Sequence[str]) -> str:
-        return await self._ask("not answered", question=question, choices=list(choices))
+        closed = await self._ask(RequestOpened(_request_id(), question=question, choices=list(choices)), False)
+        if closed.reason is not None:
+            raise ToolError(f"not answered: {closed.reason}")
+        return closed.answer or ""
 
-    async def _ask(self, if_refused: str, **request: Any) -> str:
-        self.check_fence()
-        await self._supervisor.park_if_draining(self._turn.root)
-        try:
-            with self.clock_stopped():
-                return await self._turn.root.ask(RequestOpened("req_" + os.urandom(8).hex(), **request))
-        except Refused as reason:
-            raise ToolError(f"{if_refused}: {reason}") from None
+    async def _ask(self, opened: RequestOpened, can_park: bool) -> RequestClosed:
+        shared, root = self._shared, self._turn.root
+        if can_park or self._turn is not root:
+            self._turn.check_fence()
+        if not can_park and root.is_active:
+            await shared.supervisor.park_if_draining(root)
+        begins_wait = can_park and root.progress.wait is None
+        root.open_request(opened, *([TurnWaiting("person", time.time())] if begins_wait else []))
+        shared.supervisor.call_for(root, "needs you", opened.action.title if opened.action else opened.question or "")
+        if can_park:
+            await (shared.see_wait_through() if begins_wait else shared.until_wait_is_over())
+        with self._clock_stopped():
+            return await root.answer_to(opened.request_id)
 
-    async def before_side_effect(self) -> None:
-        if not self._on_disk:
-            await self._services.store.flusher.sync()
-            self._on_disk = True
-        self.check_fence()
+    async def wait(self, on: WaitsFor, until: float | None = None, job: int | None = None) -> None:
+        if not self._is_direct:
+            raise ToolError("a cell cannot `wait`: call the `wait` tool itself, or use job(id, {waitMs})")
+        if not self._turn.progress.has_waited:
+            await self._shared.wait(TurnWaiting(on, time.time(), until, job))
+        if self._turn.progress.steered:
+            self.remind("The user's message ended the wait early.")
+        elif self._turn.woken_by == "queued":
+            self.remind("The wait ended early: the user has sent a new prompt, which you get once you end this turn.")
+
+    def _clock_stopped(self) -> AbstractContextManager[None]:
+        return self.budget.waiting() if self.budget else nullcontext()
+
+    # Effects
+
+    async def before_side_effect(self, action: Action | None = None) -> None:
+        self._can_park = False
+        await self._shared.make_durable()
 
     async def prepare_record(self, change: FileChange) -> Callable[[], None]:
-        root, before = self._turn.root, change.before
-        withheld = before is not None and self._services.secrets.in_file(before)
+        services, root, before = self._shared.services, self._turn.root, change.before
+        withheld = before is not None and services.secrets.in_file(before)
         packed = None if before is None or withheld else await pack(before)
 
         def record() -> None:
-            self.check_fence()
+            self._turn.check_fence()
             saved = SavedChange(change.path, change.after_digest, withheld, packed)
-            self._services.store.save_change(root.session.record, root.id, saved)
+            services.store.save_change(root.session.record, root.id, saved)
 
         return record
 
-    async def run_task(self, prompt: str, mode: Mode | None) -> str:
-        self.check_fence()
-        queued, narrowed = tasks.prepare(self._turn, prompt, mode)
-        parent, model = (self._turn, self.settings), self.model or self._turn.session.record.model
-        with self.clock_stopped():
-            async with self._task_slots:
-                return await tasks.report(await self._supervisor.run_child(parent, queued, mode=narrowed, model=model))
+    async def run_task(self, prompt: str, mode: Mode | None, model: str | None = None) -> str:
+        shared, turn = self._shared, self._turn
+        turn.check_fence()
+        queued, narrowed = tasks.prepare(turn, prompt, mode)
+        if model is not None:
+            try:
+                check_model(shared.settings, model)
+            except ProviderError as error:
+                raise ToolError(str(error)) from None
+        model = model or shared.model or turn.session.record.model
+        with self._clock_stopped():
+            async with shared.task_slots:
+                child = await shared.supervisor.run_child((turn, shared.settings), queued, mode=narrowed, model=model)
+        return await tasks.report(child)
 
 
-class CellHost:
-    """Carries one cell's calls to the toolbox."""
-
-    def __init__(self, tools: TurnTools, toolbox: Toolbox, limits: Limits) -> None:
-        self._tools = tools
-        self._toolbox = toolbox
-        self._limits = limits
-        self.stuck = tools.give_up
-        self.budget: Budget | None = None
-
-    def start_clock(self) -> Budget:
-        self.budget = Budget(self._limits)
-        self._tools.clock_stopped = self.budget.waiting
-        return self.budget
-
-    async def call(self, name: str, args: list[Any]) -> Any:
-        self._tools.check_fence()
-        try:
-            return await self._toolbox.call(self._tools, name, args)
-        except ToolError as error:
-            raise HostError(str(error)) from None
+def _request_id() -> str:
+    return "req_" + os.urandom(8).hex()

@@ -4,10 +4,11 @@ from msgspec.structs import replace
 
 from protocol import events
 from protocol.content import Mode
-from protocol.events import Event, Failure, Spent, TurnEnded, TurnParked
+from protocol.events import Action, Event, Failure, RequestClosed, Spent, TurnEnded, TurnParked, TurnWaiting
 from sessions.store.log import Entry
 
 Ending = TurnEnded | TurnParked
+MAY_HAVE_RUN = "Some of its effects may have happened: check before repeating them."
 
 
 class Progress:
@@ -21,33 +22,52 @@ class Progress:
         self.spent: Spent | None = None
         self.requests: dict[str, Entry] = {}  # the open ones
         self.calls: dict[str, str] = {}  # the open ones, with their output if they were cut short
-        self._actions: dict[str, None] = {}
+        self.actions: dict[str, Action] = {}  # the open ones
+        self.answered: dict[str, tuple[Action, RequestClosed]] = {}  # approvals of the open calls, by action
+        self.wait: TurnWaiting | None = None
+        self.has_waited = False  # the open call's wait is over
+        self.blocked_since: float | None = None  # when a provider first made this step wait
+        self.deadline: float | None = None
 
     def note(self, entry: Entry) -> None:
         match event := entry.event:
             case events.Text() | events.Thought():
                 self.mid_reply = True
             case events.ReplyEnded():
-                self.mid_reply = False
+                self.mid_reply, self.blocked_since = False, None
                 self.steps += 1
+            case events.ProviderRetry():  # at most a thought had come
+                self.mid_reply = False
+            case events.TurnWaiting():
+                self.wait, self.is_resumable, self.mid_reply = event, True, False
+                if event.on in ("rate_limit", "outage"):
+                    self.blocked_since = self.blocked_since or event.since
             case events.Usage(tokens=more):
                 had = self.spent or Spent(cost=0)
                 cost = None if had.cost is None or event.cost is None else had.cost + event.cost
                 self.spent = Spent(had.input + more.input, had.output + more.output, had.cached + more.cached, cost)
             case events.TurnStarted():
-                self.mode, self.is_resumable = event.mode, False
+                self.has_waited = self.wait is not None and self.wait.on in ("job", "time")
+                self.mode, self.is_resumable, self.wait, self.deadline = event.mode, False, None, event.deadline
+            case events.ModeSwitched():
+                self.mode = event.mode
             case events.CallStarted():
                 self.calls[event.call_id] = ""
             case events.CallEnded():
                 self.calls.pop(event.call_id, None)
+                self.has_waited = False
+                if not self.calls:
+                    self.answered.clear()
             case events.ActionStarted():
-                self._actions[event.action.id] = None
+                self.actions[event.action.id] = event.action
             case events.ActionEnded():
-                self._actions.pop(event.action_id, None)
+                self.actions.pop(event.action_id, None)
             case events.RequestOpened():
                 self.requests[event.request_id] = entry
             case events.RequestClosed():
-                self.requests.pop(event.request_id, None)
+                opened = self.requests.pop(event.request_id, None)
+                if opened and isinstance(opened.event, events.RequestOpened) and (action := opened.event.action):
+                    self.answered[action.id] = action, event
             case events.TurnSteered() | events.SteeringTaken():
                 self.steered = isinstance(event, events.TurnSteered)
             case events.GoalJudged():
@@ -57,10 +77,11 @@ class Progress:
 
     def last_events(self, ending: Ending) -> list[Event]:
         """What closes all that the turn has open, then the ending itself. They are committed together."""
+        why = _why_cut(ending, "Nothing of it had run." if self.wait else MAY_HAVE_RUN)
         return [
             *(events.RequestClosed(request_id) for request_id in self.requests),
-            *(events.ActionEnded(action_id, "interrupted", failed=True) for action_id in self._actions),
-            *(events.CallEnded(call_id, output, _why_cut(ending)) for call_id, output in self.calls.items()),
+            *(events.ActionEnded(action_id, "interrupted", failed=True) for action_id in self.actions),
+            *(events.CallEnded(call_id, output, why) for call_id, output in self.calls.items()),
             replace(ending, usage=self.spent) if isinstance(ending, TurnEnded) else ending,
         ]
 
@@ -69,8 +90,7 @@ def interrupted(message: str) -> TurnEnded:
     return TurnEnded("interrupted", Failure("interrupted", message))
 
 
-def _why_cut(ending: Ending) -> Failure:
-    caution = "Some of its effects may have happened: check before repeating them."
+def _why_cut(ending: Ending, caution: str) -> Failure:
     if isinstance(ending, TurnParked):
         return Failure("interrupted", f"The daemon restarted while this ran. {caution}")
     if ending.error is None:

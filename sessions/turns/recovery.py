@@ -46,6 +46,8 @@ def recover(services: Services, registry: Registry, runner: Runner) -> None:
             runner.enqueue(turn)
             if cause := _why_lost(turn):
                 runner.stop([turn], interrupted(cause))
+            elif turn.progress.wait:
+                runner.attend(turn)
         runner.advance(session)
         services.spawn(_announce_wait, turns)
 

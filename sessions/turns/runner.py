@@ -16,6 +16,7 @@ import structlog
 import trio
 
 from protocol.events import Failure, TurnEnded, TurnParked, TurnQueued
+from sessions import desktop
 from sessions.cache.cache import Cache
 from sessions.cache.reload import Reloader
 from sessions.caller import Caller
@@ -23,9 +24,11 @@ from sessions.registry import Registry
 from sessions.services import Services
 from sessions.session import Session
 from sessions.settings.schema import Settings
+from sessions.store.records import Record
 from sessions.turns.progress import Ending
 from sessions.turns.running import RunningTurn, explain
 from sessions.turns.turn import Turn
+from sessions.turns.waiting import Attendant
 
 STORE_RETRY_S = 0.5
 STUCK = Failure("stuck", "A host call ignored its cancellation, so the session's sandbox was given up.")
@@ -37,17 +40,22 @@ class Runner:
         self._registry = registry
         self._cache = cache
         self._reloader = reloader
-        self._queues: dict[Session, deque[Turn]] = {}  # also keeps a session alive when its clients have left
+        self._queues: dict[str, deque[Turn]] = {}  # its turns keep a session alive when its clients have left
+        self._attendant = Attendant(services, cache, self.stop, self.advance)
+        self.attend = self._attendant.attend
         self._draining = False
         self._log = structlog.get_logger()
 
     @property
     def queued(self) -> int:
-        return sum(len(queue) - queue[0].is_active for queue in self._queues.values())
+        return sum(turn.phase == "queued" for turn in self.all_turns())
 
-    def turns(self, session: Session) -> Sequence[Turn]:
+    def all_turns(self) -> list[Turn]:
+        return [turn for queue in self._queues.values() for turn in queue]
+
+    def turns(self, session: Session | Record) -> Sequence[Turn]:
         """Those that have not ended, oldest first."""
-        return self._queues.get(session, ())
+        return self._queues.get(session.id, ())
 
     def admit(
         self, session: Session, queued: TurnQueued, caller: Caller, parent: tuple[Turn, Settings] | None = None
@@ -60,7 +68,8 @@ class Runner:
         return turn
 
     def enqueue(self, turn: Turn) -> None:
-        self._queues.setdefault(turn.session, deque()).append(turn)
+        self._queues.setdefault(turn.session.id, deque()).append(turn)
+        self._attendant.limit(turn)
 
     def advance(self, session: Session) -> None:
         """Launch the session's first turn, if it is ready."""
@@ -90,6 +99,14 @@ class Runner:
         if self._draining:
             self.stop([turn], TurnParked())
             await trio.sleep_forever()
+
+    def call_for(self, turn: Turn, what: str, detail: str) -> None:
+        """Get the user's attention, if no client has it."""
+        environ = self._services.environ_for(turn.caller.environ if turn.caller else None)
+        if turn.parent is None and not turn.session.log.viewers and desktop.has_desktop(environ):
+            self._services.spawn(
+                desktop.notify, environ, turn.session.record, what, self._services.secrets.redact(detail)
+            )
 
     def give_up_on(self, turn: Turn) -> None:
         if turn.is_active:
@@ -150,10 +167,13 @@ class Runner:
             return
         self._services.store.flusher.sync_soon()
         if isinstance(turn.ending, TurnEnded):
-            self._queues[turn.session].remove(turn)
-            if not self._queues[turn.session]:
-                del self._queues[turn.session]
+            self._queues[turn.session.id].remove(turn)
+            if not self._queues[turn.session.id]:
+                del self._queues[turn.session.id]
             self._account(turn, turn.ending)
+            if turn.ending.status != "cancelled":
+                what, error = ("failed", turn.session.record.error) if turn.ending.error else ("is done", None)
+                self.call_for(turn, what, error or turn.summary)
         self.advance(turn.session)
 
     async def _commit_when_possible(self, turn: Turn) -> None:

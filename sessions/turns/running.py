@@ -1,7 +1,10 @@
 """What a turn does once it holds its session's environment."""
 
+import time
+from collections.abc import Sequence
+from typing import Literal
+
 import structlog
-import trio
 
 from protocol import events
 from protocol.events import Failure, TurnEnded
@@ -11,11 +14,12 @@ from sessions.agent.model import Model
 from sessions.cache.environment import Environment, WorkspaceGone
 from sessions.cache.reload import Reloader, ReloadIncomplete
 from sessions.providers.catalog import NO_PROVIDER
-from sessions.providers.messages import ProviderError
+from sessions.providers.messages import ProviderError, Tool
 from sessions.services import Services
 from sessions.settings.loader import SettingsError
 from sessions.store import StoreError
-from sessions.turns.context import CellHost, Supervisor, TurnTools
+from sessions.turns.calls import Calls
+from sessions.turns.context import Supervisor, TurnContext
 from sessions.turns.turn import Turn
 
 
@@ -41,7 +45,8 @@ def explain(error: BaseException) -> Failure:
 class RunningTurn:
     """Also the stage on which the agent acts."""
 
-    _tools: TurnTools
+    _context: TurnContext
+    _calls: Calls
 
     def __init__(self, services: Services, supervisor: Supervisor, environment: Environment, turn: Turn) -> None:
         self._services = services
@@ -57,61 +62,52 @@ class RunningTurn:
         settings = turn.inherited or environment.settings
         if turn.progress.mode is None:
             session.change(model=queued.model)
-        turn.begin(turn.progress.mode or queued.mode or session.mode(settings))
+        turn.begin(turn.mode or queued.mode or session.mode(settings))
         if queued.command == "reload":
             for line in (*await reloader.reload(), "Reloaded the config and the extensions."):
                 turn.notify(line)
             return TurnEnded("completed")
 
-        tools = self._tools = TurnTools(services, self._supervisor, turn, settings)
-        services.learn_keys(settings, tools.environ)
+        context = self._context = TurnContext(services, self._supervisor, turn, settings)
+        self._calls = Calls(context, environment)
+        services.learn_keys(settings, context.environ)
         for notice in (*notices, *await environment.prepare_tools(turn.caller)):
             turn.notify(notice)
         if queued.code is not None:
-            ended = await self.run_cell(f"eval_{turn.id}", queued.code)
+            ended = await self._calls.cell(f"eval_{turn.id}", queued.code)
             return TurnEnded("failed" if ended.error else "completed", ended.error)
 
         services.forks.warm()  # it starts while the model thinks
-        name = queued.model or session.model(settings, tools.environ)
+        name = queued.model or session.model(settings, context.environ)
         if name is None:
             raise ProviderError(NO_PROVIDER, "config")
         if not (session.record.model or settings.model):  # or a client with other keys would switch it unasked
             services.store.records.update(session.record, model=name)
-        tools.model = name
-        model = Model(environment.router_for(name, tools.environ, turn.notify), name, turn.emit, services.secrets)
+        context.model = name
+        model = Model(environment.router_for(name, context.environ, turn.notify), name, self, services.secrets)
         system = environment.instructions.system_prompt(environment.toolbox.declarations(), turn.notify)
-        agent = Agent(self, turn.progress, environment.history, model, services.secrets.redact(system))
+        tools = tuple(Tool(tool.name, tool.description, tool.parameters) for tool in environment.toolbox.direct)
+        agent = Agent(self, turn.progress, environment.history, model, services.secrets.redact(system), tools)
         if queued.command == "compact":
             await agent.compact()
             turn.notify("Compacted the conversation.")
             return TurnEnded("completed")
-        return TurnEnded("completed", stop_reason=await agent.run(queued.goal, settings.turns.max_steps))
+        return await agent.run(queued, turn.root.queued.max_steps or settings.turns.max_steps)
 
     async def step_boundary(self) -> None:
         if self._turn.parent is None:  # a task agent is part of its parent's step
             await self._supervisor.park_if_draining(self._turn)
 
-    async def run_cell(self, call_id: str, code: str, args: object = None) -> events.CallEnded:
-        variables, toolbox, limits = self._environment.variables, self._environment.toolbox, self._environment.limits
-        host = CellHost(self._tools, toolbox, limits)
-
-        def shown(output: str) -> str:
-            return toolbox.show(self._services.secrets.redact(output)) if self._turn.talks_to_model else output
-
-        self.emit(events.CallStarted(call_id, code))
-        try:
-            result = await variables.execute(code, args, toolbox.names, host, limits, host.start_clock, self._tell_both)
-        except trio.Cancelled:
-            if host.budget and self._turn.is_active:
-                self._turn.progress.calls[call_id] = shown(variables.partial_output)
-            raise
-        error = Failure(result.error.kind, shown(result.error.message)) if result.error else None
-        self.emit(ended := events.CallEnded(call_id, shown(result.output), error))
-        return ended
+    async def run_calls(self, calls: Sequence[events.ToolCall]) -> list[events.CallEnded]:
+        return await self._calls.run(calls)
 
     async def variables(self) -> list[str]:
-        return await self._environment.variables.names(self._environment.limits, self._tell_both)
+        return await self._environment.variables.names(self._environment.limits, self._calls.tell_both)
 
-    def _tell_both(self, text: str) -> None:
-        self.emit(events.Notice(text))
-        self.emit(events.Reminder(text))
+    async def wait_for_provider(self, on: Literal["rate_limit", "outage"], seconds: float, reason: str) -> None:
+        now = time.time()
+        await self._context.wait(events.TurnWaiting(on, now, now + seconds, reason=reason))
+
+    def waited_for_provider(self) -> float:
+        since = self._turn.progress.blocked_since
+        return 0.0 if since is None else time.time() - since

@@ -5,7 +5,6 @@ from typing import get_args
 from protocol.content import Mode, TextBlock
 from protocol.events import TurnEnded, TurnQueued
 from sessions.agent.history import History
-from sessions.providers.messages import AssistantMessage
 from sessions.tools.function import ToolError
 from sessions.turns.turn import Turn
 
@@ -23,7 +22,7 @@ def prepare(parent: Turn, prompt: str, mode: Mode | None) -> tuple[TurnQueued, M
         raise ToolError(f"tasks nest at most {MAX_DEPTH} deep: do this one yourself")
     if not prompt.strip():
         raise ToolError("a task needs a prompt")
-    widest = parent.progress.mode
+    widest = parent.mode
     assert widest is not None
     return TurnQueued([TextBlock(prompt), TextBlock(BRIEFING)]), min(mode or widest, widest, key=NARROWEST_FIRST.index)
 
@@ -39,5 +38,5 @@ async def report(turn: Turn) -> str:
         raise ToolError(f"the task {ending.status}" + (f": {ending.error.message}" if ending.error else ""))
     history = History(turn.session.log)
     await history.catch_up()
-    answer = next((message.text for message in reversed(history.messages) if isinstance(message, AssistantMessage)), "")
+    answer = history.last_answer
     return answer if ending.stop_reason == "end_turn" else f"{answer}\n[the task stopped early: {ending.stop_reason}]"

@@ -1,5 +1,6 @@
 """One turn, from admission to its end. It owns its phase: others ask, and it moves."""
 
+import time
 from collections.abc import Callable
 
 import trio
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 from protocol import events
 from protocol.content import Mode
 from protocol.errors import INVALID_PARAMS, RpcError
-from protocol.events import Event, RequestClosed, RequestOpened, TurnEnded, TurnParked, TurnQueued
+from protocol.events import Action, Event, RequestClosed, RequestOpened, TurnEnded, TurnParked, TurnQueued, TurnWaiting
 from sessions.caller import Caller
 from sessions.session import Session
 from sessions.settings.schema import Settings
@@ -17,15 +18,12 @@ from sessions.store.log import Entry, headline
 from sessions.turns.phase import ACTIVE, Move, Phase, after, allows
 from sessions.turns.progress import Ending, Progress, interrupted
 
+TASK_LABEL = 40
 APPROVAL_ANSWERS = ("allow_once", "allow_always", "deny")
 
 
 class Fenced(Exception):
     """A task went on after its turn had ended or been parked."""
-
-
-class Refused(Exception):
-    """A person said no. The message is their reason."""
 
 
 class Turn:
@@ -48,7 +46,12 @@ class Turn:
         self.ending: Ending | None = None  # how it is to leave its task, or how it did
         self.store_failure: str | None = None  # why that is not committed yet
         self._phase: Phase = "queued"
-        self._answers: dict[str, str | Refused] = {}
+        self.mode: Mode | None = None  # known once it has begun
+        self.deadline: float | None = None  # of `timeoutMs`, moved on by the time that people take
+        self.woken_by = ""  # a message that ended its last wait early
+        self._asking_since: float | None = None
+        self._rung: TurnWaiting | None = None
+        self._answers: dict[str, RequestClosed] = {}  # as they were given, for the tasks that wait for them
         self._changed = trio.lowlevel.ParkingLot()
 
     @property
@@ -72,6 +75,13 @@ class Turn:
     def requests(self) -> dict[str, Entry]:
         return {} if self._phase == "ended" else self.progress.requests
 
+    @property
+    def wait_is_over(self) -> bool:
+        wait = self.progress.wait
+        if wait is None or wait is self._rung:
+            return True
+        return not self.requests if wait.on == "person" else wait.on in ("job", "time") and self.progress.steered
+
     async def until(self, condition: Callable[[], object]) -> None:
         """Return once `condition` holds. It is tried at each move, answer and failed commit."""
         while not condition():
@@ -88,21 +98,40 @@ class Turn:
 
     def launch(self) -> bool:
         """Whether it is ready for a task, which the caller then starts."""
-        if self.caller is None or self.store_failure or not allows(self._phase, "launch"):
+        if self.caller is None or self.store_failure or not (allows(self._phase, "launch") and self.wait_is_over):
             return False
         self.scope, self.ending = trio.CancelScope(), None
         self._move("launch")
         return True
 
     def begin(self, mode: Mode) -> None:
-        self.emit(events.TurnStarted(mode, resumed=self.progress.mode is not None))
+        """Also what a turn does when its wait is over."""
+        self.mode = mode
+        if self.deadline is None and self.queued.timeout_ms is not None:
+            self.deadline = time.time() + self.queued.timeout_ms / 1000
+        self.emit(events.TurnStarted(mode, self.progress.mode is not None, self.deadline))
         if self._phase == "starting":  # it may have been told to stop meanwhile
             self._move("begin")
+
+    def switch_mode(self, mode: Mode) -> None:
+        """From its next call on. A turn that has not begun takes the session's mode, or its own."""
+        if self.mode not in (None, mode) and self._phase != "ended":
+            self.mode = mode
+            self._append(events.ModeSwitched(mode))
 
     def read_back(self) -> None:
         """All that an earlier daemon logged for it has been noted."""
         if self.progress.mode is not None:
             self._move("park")
+        self.mode, self.deadline = self.progress.mode, self.progress.deadline
+        if self.requests and self.progress.wait:
+            self._asking_since = self.progress.wait.since
+
+    def ring(self, wait: TurnWaiting, by: str = "") -> None:
+        """End this wait, if it is the one that the turn is in."""
+        if wait is self.progress.wait and wait is not self._rung:
+            self._rung, self.woken_by = wait, by
+            self._changed.unpark_all()
 
     def stop(self, ending: Ending) -> bool:
         """Tell its task to stop, and return whether that is news. An end outranks parking; the first cause stands."""
@@ -130,11 +159,17 @@ class Turn:
     def commit(self) -> None:
         assert self.ending is not None
         try:
-            self._append(*self.progress.last_events(self.ending))
+            if not self._leaves_log_open:
+                self._append(*self.progress.last_events(self.ending))
             self.store_failure = None
         except StoreError as error:
             self.store_failure = str(error)
         self._changed.unpark_all()
+
+    @property
+    def _leaves_log_open(self) -> bool:
+        """A turn that is parked in a wait stays as the log has it, with its call and its request open."""
+        return isinstance(self.ending, TurnParked) and self.progress.wait is not None
 
     def _cannot_park(self) -> str | None:
         """A parked turn is carried on by asking the model again, which must repeat nothing."""
@@ -151,19 +186,25 @@ class Turn:
     # Events
 
     def check_fence(self) -> None:
-        if self._phase not in ACTIVE:
+        if self._phase not in ACTIVE or self._leaves_log_open:
             raise Fenced
 
-    def emit(self, event: Event) -> None:
+    def emit(self, event: Event, *together: Event) -> None:
         """A task agent's actions and usage also show in the turn that the user sees."""
         self.check_fence()
-        self._append(event)
+        self._append(event, *together)
         if self.parent is None:
             return
+        if isinstance(event, events.ActionStarted):
+            event = replace(event, action=self.labelled(event.action))
         if isinstance(event, events.ActionStarted | events.ActionOutput | events.ActionEnded):
             self.root.emit(event)
         elif isinstance(event, events.Usage):
             self.root.emit(replace(event, side=True))
+
+    def labelled(self, action: Action) -> Action:
+        """A task agent's action as the turn that the user sees has it."""
+        return replace(action, call_id=None, task=self.summary[:TASK_LABEL]) if self.parent else action
 
     def notify(self, text: str) -> None:
         """Tell the user something, in any phase but the last."""
@@ -173,28 +214,39 @@ class Turn:
 
     def steer(self, message: events.TurnSteered) -> None:
         self.size += len(self._append(message)[0].body)
+        self._changed.unpark_all()
 
     def _append(self, *new: Event) -> list[Entry]:
         entries = self.session.log.append(self.id, *new, first=self.progress.note)
-        move: Move = "wait" if self.progress.requests else "wake"
+        if self.progress.requests and self._asking_since is None:
+            self._asking_since = time.time()
+            self._changed.unpark_all()
+        elif not self.progress.requests and self._asking_since is not None:
+            self.deadline = self.deadline and self.deadline + time.time() - self._asking_since
+            self._asking_since = None
+            self._changed.unpark_all()
+        move: Move = "wait" if self.progress.requests or self.progress.wait else "wake"
         if allows(self._phase, move):
             self._move(move)
         return entries
 
     # People
 
-    async def ask(self, opened: RequestOpened) -> str:
-        """Wait for a person's answer. Raises Refused."""
-        request_id = opened.request_id
-        self.emit(opened)
+    def open_request(self, opened: RequestOpened, *wait: TurnWaiting) -> None:
+        """A job may ask, too, while its turn is parked in a wait."""
+        if self._phase == "ended" or not (self.is_active or self.progress.wait):
+            raise Fenced
+        self._append(opened, *wait)
+
+    async def answer_to(self, request_id: str) -> RequestClosed:
         try:
-            await self.until(lambda: request_id in self._answers)
+            await self.until(lambda: request_id not in self.requests)
         finally:
-            if request_id in self.requests:
-                self.emit(RequestClosed(request_id))
-        if isinstance(answer := self._answers.pop(request_id), Refused):
-            raise answer
-        return answer
+            if request_id in self.requests and self.is_active and not self._leaves_log_open:
+                self._append(RequestClosed(request_id))
+        if request_id not in self._answers:
+            raise Fenced
+        return self._answers.pop(request_id)
 
     def answer(self, request_id: str, answer: str, reason: str | None) -> None:
         """Close an open request, and the others that the answer settles."""
@@ -205,9 +257,9 @@ class Turn:
         granted = opened.rules if answer == "allow_always" else []
         if granted:
             self.session.grant(granted)
-        self._append(RequestClosed(request_id, answer))
-        refuses = answer == "deny" and (is_approval or reason is not None)
-        self._answers[request_id] = Refused(reason or "the user said no") if refuses else answer
+        refusal = (reason or "the user said no") if answer == "deny" and (is_approval or reason is not None) else None
+        self._append(closed := RequestClosed(request_id, answer, refusal))
+        self._answers[request_id] = closed
         self._changed.unpark_all()
         for other in list(self.requests) if granted else ():
             if (rules := self._opened(other).rules) and set(rules) <= set(granted):

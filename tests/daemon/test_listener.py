@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from daemon.listener import ListenError, listening, lock_store, peer_uid
+from daemon.listener import ListenError, listening, lock_store, peer_of
 from protocol.paths import Paths
 
 
@@ -41,7 +41,7 @@ def test_the_socket_is_private_and_removed_on_exit(paths):
         assert (mode(paths.runtime_dir), mode(paths.socket)) == (0o700, 0o600)
         connect(paths.socket)
         with server.accept()[0] as connection:
-            assert peer_uid(connection) == os.getuid()
+            assert peer_of(connection) == (os.getpid(), os.getuid())
     assert not os.path.exists(paths.socket)
 
 

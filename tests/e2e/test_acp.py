@@ -151,7 +151,7 @@ def test_list_close_and_delete(turnd, provider):
     client.call("session/delete", sessionId=session)
     assert [info["sessionId"] for info in client.call("session/list")["sessions"]] == [other]
     assert b"a marker to look for" not in turnd.stored_bytes()
-    for table in ("events", "open_turns", "turn_keys", "snapshots", "changes"):
+    for table in ("events", "open_turns", "turn_keys", "snapshot_versions", "changes"):
         assert turnd.query(f"SELECT * FROM {table}") == []
     with pytest.raises(Refused, match="no session"):
         client.call("session/prompt", sessionId=session, prompt=blocks("go"))

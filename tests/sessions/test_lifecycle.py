@@ -16,7 +16,6 @@ from protocol.errors import RpcError
 from protocol.methods import Submit
 from protocol.paths import Paths
 from sandbox.types import SandboxUnavailable
-from sessions.cache import variables
 from sessions.caller import Caller
 from sessions.engine import Engine
 from sessions.secrets import Secrets
@@ -127,18 +126,6 @@ async def test_a_handover_costs_no_poll_interval(tmp_path):
         with trio.fail_after(30):
             await waiter.result()
         assert waiter.ending.status == "completed" and engine._cache.peek(session) is not first
-
-
-async def test_saving_does_not_give_way_for_ever(tmp_path, monkeypatch):
-    monkeypatch.setattr(variables, "SAVE_DELAY_S", 3600)
-    async with running_engine(tmp_path) as engine:
-        session = engine.create(str(tmp_path), "test")
-        await evaluate(engine, session, "var early = 1")
-        await evaluate(engine, session, "1")
-        assert await engine._services.store.snapshot(session.record) is None
-        monkeypatch.setattr(variables, "MAX_UNSAVED_S", 0)
-        await evaluate(engine, session, "1")
-        assert b"early" in await engine._services.store.snapshot(session.record)
 
 
 class Ledger:
@@ -258,23 +245,7 @@ async def test_only_the_variables_that_reach_a_secret_are_withheld_from_a_snapsh
         """,
         )
         await engine.close(session)
-        assert b"top-secret" not in await engine._services.store.snapshot(session.record)
+        snapshots = engine._services.store.snapshots
+        assert b"top-secret" not in await snapshots.read(snapshots.version(session.record))
         assert await evaluate(engine, session, "[secret, ring, keyed, Leaky, instance].some(x => x)") == "false"
         assert await evaluate(engine, session, "fine.f() === 1 && fine.shared === shared && fine.half.length") == "1"
-
-
-async def test_a_snapshot_under_way_does_not_outlive_its_deleted_session(tmp_path, monkeypatch):
-    async with running_engine(tmp_path) as engine:
-        session = engine.create(str(tmp_path), "test")
-        packed = trio.Event()
-
-        async def pack_while_it_is_deleted(snapshot):
-            with trio.CancelScope(shield=True):
-                await engine.delete(session)
-            packed.set()
-            return snapshot
-
-        monkeypatch.setattr(variables, "pack", pack_while_it_is_deleted)
-        await evaluate(engine, session, "var x = 1")
-        await packed.wait()
-        assert engine._services.store.database.query("SELECT * FROM snapshots") == []

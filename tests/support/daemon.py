@@ -105,7 +105,8 @@ class Turnd:
             return store.execute(sql, params).fetchall()
 
     def wait_for_snapshot(self, session):
-        until(lambda: self.query("SELECT 1 FROM sessions WHERE id = ? AND NOT unsaved_cells", session), "a snapshot")
+        sql = "SELECT exact FROM snapshot_versions JOIN sessions ON session = number WHERE id = ? ORDER BY seq DESC"
+        until(lambda: self.query(sql, session)[:1] != [(0,)], "a snapshot")
 
     def stored_bytes(self):
         """All that the daemon has written down."""

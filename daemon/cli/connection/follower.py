@@ -36,6 +36,7 @@ class Follower:
         self._launcher = launcher
         self._client: Client | None = launcher.connect()
         self._unended: dict[str, list[Json]] = {}  # by turn id, what this client submitted to it
+        self._attaching: Json = {}
         self._cursor: int | None = None  # the last event handed out; None until attached
         self.session_id = ""
 
@@ -64,12 +65,13 @@ class Follower:
         """Turn to a session that exists: the one named, or else the latest."""
         return self.open(session, latest=session is None)
 
-    def attach(self, after: int | None = None, *, carry_on: bool = False) -> Json:
+    def attach(self, after: int | None = None, *, carry_on: bool = False, shows: bool = True) -> Json:
         """Get the events past `after`; without it, the open requests and then live events. Gives `Attached`.
 
         With `carry_on`, a turn that has waited since a restart for an environment like this one goes on.
         """
-        attached = self._insist("_turnd/attach", {"sessionId": self.session_id, "after": after, "carryOn": carry_on})
+        self._attaching = {"sessionId": self.session_id, "shows": shows}
+        attached = self._insist("_turnd/attach", self._attaching | {"after": after, "carryOn": carry_on})
         self._connected().drop_notifications()  # those of an earlier attachment
         self._cursor = attached["seq"] if after is None else after
         return attached
@@ -156,7 +158,7 @@ class Follower:
     def _restore(self, client: Client) -> None:
         if self._cursor is not None:
             try:
-                client.call("_turnd/attach", {"sessionId": self.session_id, "after": self._cursor})
+                client.call("_turnd/attach", self._attaching | {"after": self._cursor})
             except RpcError as error:
                 if error.code == CURSOR_AHEAD:  # the store lost events: the caller decides where to start over
                     self._cursor = None
