@@ -24,7 +24,6 @@ class FileChange(Struct, frozen=True):
     path: str
     before: bytes | None  # None: the file did not exist
     after_digest: str  # SHA-256, hex
-    unsaved: bool = False  # `before` was in an editor's buffer, and not on disk
 
 
 class Shown(Struct, frozen=True):
@@ -140,13 +139,15 @@ async def authorize(context: ToolContext, action: Action, decision: Decision) ->
 
 
 @asynccontextmanager
-async def performing(context: ToolContext, action: Action, decision: Decision) -> AsyncIterator[Report]:
+async def performing(
+    context: ToolContext, action: Action, decision: Decision, unsaved: bytes | None = None
+) -> AsyncIterator[Report]:
     """Run the body as an action with side effects: shown to clients, authorized, and on disk before it starts."""
     report = Report()
     context.emit(ActionStarted(action))
     try:
         await authorize(context, action, decision)
-        await context.before_side_effect()
+        await context.before_side_effect(action)
         yield report
     except BaseException as error:
         report.failed = True

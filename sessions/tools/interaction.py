@@ -23,8 +23,8 @@ A string is a pending step."""
 TASK_DOC = """\
 Have another agent do a self-contained job, and get its report. It sees only `prompt`.
 
-It works in this workspace with variables of its own, and `mode` can only narrow what it may do. Use Promise.all to \
-run several at once."""
+It works in this workspace with variables of its own, and `mode` can only narrow what it may do. `model` is \
+"provider/model". Use Promise.all to run several at once."""
 
 
 class Step(Struct, forbid_unknown_fields=True):
@@ -41,8 +41,14 @@ async def plan(context: ToolContext, steps: Annotated[list[Line | Step], Meta(ma
     context.emit(PlanUpdated([PlanEntry(step.content, step.status) for step in full]))
 
 
-async def task(context: ToolContext, prompt: Annotated[str, Meta(min_length=1)], *, mode: Mode | None = None) -> str:
-    return await context.run_task(prompt, mode)
+async def task(
+    context: ToolContext,
+    prompt: Annotated[str, Meta(min_length=1)],
+    *,
+    mode: Mode | None = None,
+    model: str | None = None,
+) -> str:
+    return await context.run_task(prompt, mode, model)
 
 
 FUNCTIONS = (

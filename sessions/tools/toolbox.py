@@ -7,6 +7,7 @@ prompt stays the same bytes, and providers' caches keep hitting, when a server s
 """
 
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -37,6 +38,7 @@ from sessions.tools.signature import Signature
 from sessions.tools.web.functions import FETCH
 
 GLUE = Path(__file__).with_name("glue.js").read_text(encoding="utf-8")  # one expression, which the sandbox evaluates
+IMAGE_DOC = "Look at a PNG, JPEG, GIF or WebP file. It comes with the cell's output."
 HELP_DOC = """\
 Get the full description of a function by its name, or search for functions by words.
 
@@ -97,10 +99,12 @@ class Toolbox:
         self._services = services
         self.shell = Shell(services.nursery, services.keepers, services.jail)
         self._outputs = Outputs()
+        self._files = Files()
         self._extensions = SessionExtensions(services.library, services.threads, session_id, workspace)
         self._servers = SessionServers(services.nursery, services.secrets, services.servers)
         self._builtins: tuple[HostFunction, ...] = (
-            *Files().functions,
+            *self._files.functions,
+            HostFunction("image", self._image, IMAGE_DOC),
             *search.FUNCTIONS,
             *self.shell.functions,
             FETCH,
@@ -146,7 +150,7 @@ class Toolbox:
         if isinstance(function, ExtensionFunction):
             return await self._extensions.call(function, context, args)
         positional, keywords = self._services.signature(function).bind(args)
-        return await function.run(context, *positional, **keywords)
+        return await self._run(function, context, *positional, **keywords)
 
     @property
     def direct(self) -> tuple[DirectTool, ...]:
@@ -172,7 +176,11 @@ class Toolbox:
         if function.direct:
             return await function.direct(context, **keywords)
         assert function.show
-        return function.show(await function.run(context, **keywords))
+        return function.show(await self._run(function, context, **keywords))
+
+    async def _run(self, function: HostFunction, /, *args: Any, **keywords: Any) -> Any:
+        with self._files.commands.running() if function.name == "sh" else nullcontext():
+            return await function.run(*args, **keywords)
 
     def take_images(self) -> list[ImageBlock]:
         """What the cell that has just ended showed."""
@@ -215,6 +223,10 @@ class Toolbox:
     def _signature(self, name: str) -> Signature:
         function = self._functions[name]
         return function.signature if isinstance(function, ExtensionFunction) else self._services.signature(function)
+
+    async def _image(self, context: ToolContext, path: str) -> str:
+        self._outputs.attach(await self._files.image(context, path))
+        return f"[{path}]"
 
     async def _help(self, context: ToolContext, query: Annotated[str, Meta(max_length=1_000)] = "") -> str:
         if not query.strip():

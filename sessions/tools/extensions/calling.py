@@ -17,7 +17,7 @@ from sessions.tools.clipping import clip
 from sessions.tools.extensions.loading import Extension, ExtensionFunction, Library
 from sessions.tools.extensions.session import Questions, SessionHandle
 from sessions.tools.extensions.threads import Job, Threads
-from sessions.tools.function import ToolContext, ToolError, new_action_id, performing
+from sessions.tools.function import ToolContext, ToolError, performing
 from sessions.tools.signature import Signature, call_title
 
 ACTIVE_SECONDS = 2
@@ -81,7 +81,7 @@ class SessionExtensions:
         def work(session: SessionHandle) -> Any:
             return function.target(*[session] * function.takes_session, *positional, **keywords)
 
-        action = Action(new_action_id(), "other", call_title(context, name, args))
+        action = Action(context.action_id(), "other", call_title(context, name, args))
         async with performing(context, action, context.policy.call(name)):
             return await self._run(function, context, work, _as_json)
 

@@ -3,16 +3,20 @@
 No symlink is followed here. If one appears in the path after it was judged, the operation fails. All of it blocks.
 """
 
+import errno
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 
 from msgspec import Struct
 
+from sessions.policy.policy import is_within
 from sessions.tools.function import ToolContext, ToolError
 
 MOST_BYTES = 32 << 20
+TEMP = "/tmp"
 
 
 class Location(Struct, frozen=True):
@@ -21,7 +25,8 @@ class Location(Struct, frozen=True):
     shown: str  # for messages: the resolved path, relative if it is in the workspace
 
 
-def locate(context: ToolContext, path: str) -> Location:
+def locate(context: ToolContext, path: str, creating: bool = False) -> Location:
+    """Where commands run in the jail, /tmp is the session's, unless only the system's has the file that is wanted."""
     workspace, home = context.workspace, context.policy.paths.home
     if not path or "\0" in path or len(path) > 4096:
         raise ToolError(f"{path[:200]!r} is not a path")
@@ -29,9 +34,33 @@ def locate(context: ToolContext, path: str) -> Location:
     with worded(f"cannot resolve {path}"):
         try:
             resolved = os.path.realpath(named)
+            if in_jail := _in_jail(context, os.path.normpath(named), resolved):
+                is_wanted = os.path.lexists(resolved) and (not creating or context.seen.get(resolved) is not None)
+                if os.path.lexists(in_jail) or not is_wanted:
+                    resolved = os.path.realpath(in_jail)
         except RecursionError:
             raise OSError("too many levels of symbolic links") from None
-    return Location(os.path.normpath(named), resolved, resolved.removeprefix(workspace + "/"))
+    return Location(os.path.normpath(named), resolved, shown(context, resolved))
+
+
+def shown(context: ToolContext, resolved: str) -> str:
+    if is_in_temp(context, resolved):
+        return TEMP + resolved.removeprefix(context.policy.temp)
+    return resolved.removeprefix(context.workspace + "/")
+
+
+def is_in_temp(context: ToolContext, resolved: str) -> bool:
+    return bool(context.policy.temp) and is_within(resolved, context.policy.temp)
+
+
+def _in_jail(context: ToolContext, named: str, resolved: str) -> str | None:
+    """The file that jailed commands know by this name, if that is another."""
+    policy = context.policy
+    if policy.mode != "auto" or not policy.temp or not is_within(named, TEMP) or is_within(resolved, context.workspace):
+        return None
+    if any(is_within(named, each) or is_within(resolved, each) for each in (policy.repository, *policy.writable)):
+        return None
+    return policy.temp + named.removeprefix(TEMP)
 
 
 @contextmanager
@@ -46,7 +75,7 @@ def worded(what: str) -> Iterator[None]:
 
 
 @contextmanager
-def parent_of(path: str, create: bool = False) -> Iterator[int]:
+def parent_of(path: str, create: bool = False, umask: int | None = None) -> Iterator[int]:
     """A descriptor for the folder that holds `path`."""
     flags = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
     folder = os.open("/", flags)
@@ -54,7 +83,7 @@ def parent_of(path: str, create: bool = False) -> Iterator[int]:
         for name in path.split("/")[1:-1]:
             if create:
                 with suppress(FileExistsError):
-                    os.mkdir(name, dir_fd=folder)
+                    os.mkdir(name, 0o777 & ~(umask or 0), dir_fd=folder)
             folder, outer = os.open(name, flags, dir_fd=folder), folder
             os.close(outer)
         yield folder
@@ -68,7 +97,7 @@ def load(path: str, limit: int = MOST_BYTES) -> bytes:
     with parent_of(path) as folder:
         status = os.stat(name, dir_fd=folder, follow_symlinks=False)
         if stat.S_ISDIR(status.st_mode):
-            raise IsADirectoryError("it is a folder; glob lists its files")
+            raise IsADirectoryError("it is a folder; list it with `ls` or glob")
         if not stat.S_ISREG(status.st_mode):
             raise OSError("it is not a regular file")
         if status.st_size > limit:
@@ -82,9 +111,9 @@ def load(path: str, limit: int = MOST_BYTES) -> bytes:
     return content
 
 
-def load_if_present(path: str) -> bytes | None:
+def load_if_present(path: str, limit: int = MOST_BYTES) -> bytes | None:
     try:
-        return load(path)
+        return load(path, limit)
     except FileNotFoundError:
         return None
 
@@ -95,30 +124,42 @@ class TooLarge(OSError):
 
 
 class Replacement:
-    """New content for a file: staged beside it, then moved over it if the file is still as expected."""
+    """New content for a file: staged without a name, then put in its place if the file is still as expected.
 
-    def __init__(self, path: str, expected: bytes | None) -> None:
+    To replace a file, the content needs a name for an instant. It gets that in `spare`, if the folder is on the same
+    mount, so that a daemon killed just then leaves nothing beside the file.
+    """
+
+    def __init__(self, path: str, expected: bytes | None, umask: int | None = None, spare: str | None = None) -> None:
         self._path = path
         self._name = os.path.basename(path)
         self._expected = expected
-        self._staged = f".turnd-{os.urandom(6).hex()}.tmp"
+        self._umask = umask
+        self._spare = spare
+        self._temporary = f".turnd-{os.urandom(6).hex()}.tmp"
+        self._cleanup = ExitStack()
         self._version: tuple[int, ...] | None = None
+        self._land: Callable[[int], None]
 
     def stage(self, content: bytes) -> None:
         """The slow part. The content is on disk when this returns, so a power cut leaves the old file or the new."""
-        with parent_of(self._path, create=True) as folder:
+        with parent_of(self._path, create=True, umask=self._umask) as folder:
             old = self._status(folder)
             if old and not os.access(self._name, os.W_OK, dir_fd=folder):
                 raise PermissionError("it is read-only")
-            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-            with open(os.open(self._staged, flags, 0o600 if old else 0o666, dir_fd=folder), "wb") as file:
+            with open(self._open_staged(folder, 0o600 if old else 0o666), "wb", closefd=False) as file:
                 file.write(content)
                 file.flush()
                 if old:
                     with suppress(OSError):  # only root can give a file away
                         os.fchown(file.fileno(), old.st_uid, old.st_gid)
                     os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
-                os.fsync(file.fileno())
+                elif self._umask is not None:
+                    os.fchmod(file.fileno(), 0o666 & ~self._umask)
+                if old and old.st_nlink > 1:  # the staged copy has shown that there is room
+                    self._land = partial(self._overwrite, content)
+                else:
+                    os.fsync(file.fileno())
             self._version = _version(self._status(folder))
         if load_if_present(self._path) != self._expected:
             raise Changed
@@ -131,20 +172,62 @@ class Replacement:
 
     def land(self) -> None:
         with parent_of(self._path) as folder:
-            os.replace(self._staged, self._name, src_dir_fd=folder, dst_dir_fd=folder)
+            self._land(folder)
 
     def __enter__(self) -> "Replacement":
         return self
 
     def __exit__(self, *_: object) -> None:
-        with suppress(OSError), parent_of(self._path) as folder:  # it has landed, or was never made
-            os.unlink(self._staged, dir_fd=folder)
+        self._cleanup.close()
+
+    def _open_staged(self, folder: int, mode: int) -> int:
+        try:
+            staged = os.open(".", os.O_WRONLY | os.O_TMPFILE, mode, dir_fd=folder)
+            self._land = partial(self._name_and_move, staged)
+        except OSError as error:
+            if error.errno != errno.EOPNOTSUPP:  # NFS and most FUSE file systems
+                raise
+            staged = os.open(self._temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
+            self._cleanup.callback(_remove, os.path.join(os.path.dirname(self._path), self._temporary))
+            self._land = partial(self._move, self._temporary)
+        self._cleanup.callback(os.close, staged)
+        return staged
+
+    def _name_and_move(self, staged: int, folder: int) -> None:
+        link = partial(os.link, f"/proc/self/fd/{staged}", dst_dir_fd=folder)
+        if self._expected is None:
+            link(self._name)
+            return
+        try:
+            link(name := os.path.join(self._spare or "", self._temporary))
+        except OSError:
+            link(name := self._temporary)
+        self._move(name, folder)
+
+    def _move(self, name: str, folder: int) -> None:
+        try:
+            os.replace(name, self._name, src_dir_fd=folder, dst_dir_fd=folder)
+        except OSError:
+            os.unlink(name, dir_fd=folder)
+            raise
+
+    def _overwrite(self, content: bytes, folder: int) -> None:
+        """A move would part the file from its other names."""
+        self._cleanup.close()
+        with open(os.open(self._name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "wb") as file:
+            file.write(content)
+            file.truncate()
 
     def _status(self, folder: int) -> os.stat_result | None:
         try:
             return os.stat(self._name, dir_fd=folder, follow_symlinks=False)
         except FileNotFoundError:
             return None
+
+
+def _remove(path: str) -> None:
+    with suppress(OSError), parent_of(path) as folder:  # it may have landed
+        os.unlink(os.path.basename(path), dir_fd=folder)
 
 
 class Changed(OSError):

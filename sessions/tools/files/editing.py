@@ -4,12 +4,14 @@ The model sees a file without its byte order mark and, if every line ends in CRL
 `decode`, so text that is read and written back leaves the file as it was. `replace` changes no byte outside a match.
 """
 
+import re
 from bisect import bisect_left
 from codecs import BOM_UTF8
 from collections.abc import Callable
 from itertools import accumulate
 
 from protocol.events import Diff
+from sessions.secrets import MASK
 from sessions.tools.files.disk import MOST_BYTES
 from sessions.tools.function import ToolError
 
@@ -17,6 +19,15 @@ CONTEXT_LINES = 3
 MOST_CONTEXT_BYTES = 600
 MOST_MATCHES = 1_000_000
 LONGEST_SECRET = 16 << 10
+
+
+class Mismatch(Exception):
+    """An edit's old text is not in the file just once."""
+
+    def __init__(self, message: str, content: bytes, ambiguous: bool = False) -> None:
+        super().__init__(message)
+        self.content = content
+        self.ambiguous = ambiguous
 
 
 def decode(content: bytes, raw: bool = False) -> str:
@@ -32,11 +43,20 @@ def encode(text: str, existing: bytes | None, raw: bool = False) -> bytes:
     content = text.encode()
     if existing is None or raw:
         return content
-    if "\ufffd" in text and not _is_utf8(existing):
+    if "\ufffd" in text and not is_utf8(existing):
         raise ToolError("it is not UTF-8, and the text has U+FFFD in place of its other bytes; use edit to keep them")
     if _is_crlf(existing) and b"\r\n" not in content:
         content = content.replace(b"\n", b"\r\n")
     return BOM_UTF8 + content.removeprefix(BOM_UTF8) if _has_one_bom(existing) else content
+
+
+def is_same_text(left: bytes | None, right: bytes) -> bool:
+    """Apart from a byte order mark and line endings."""
+    return left is not None and unmarked(left) == unmarked(right)
+
+
+def unmarked(content: bytes) -> bytes:
+    return content.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
 
 
 def lines(text: str, first: int, count: int | None) -> str:
@@ -55,14 +75,15 @@ def replace(content: bytes, old_text: str, new_text: str, everywhere: bool) -> b
     if not old:
         raise ToolError("the old text is empty; use write to create or replace a file")
     if old == new:
-        raise ToolError("the old and new text are the same; to change line endings, use write with {raw: true}")
+        raise ToolError("the old and new text are the same; to change line endings, use `write` in js with {raw: true}")
     count = plain.count(old)
     if not count:
         _refuse_binary(content)
-        hint = "; bytes that are not UTF-8 cannot be matched" if "\ufffd" in old_text else ""
-        raise ToolError(f"the old text was not found; it must match exactly, white space included{hint}")
+        raise Mismatch("the old text was not found", content)
     if not everywhere and plain.find(old, plain.find(old) + 1) >= 0:
-        raise ToolError(f"the old text occurs {max(count, 2)} times; add lines around it, or pass {{all: true}}")
+        raise Mismatch(f"the old text occurs {max(count, 2)} times", content, ambiguous=True)
+    if not is_utf8(content):
+        _refuse_mixing_encodings(plain, old, new)
     if count > MOST_MATCHES or len(content) + count * (len(new) - len(old)) > MOST_BYTES:
         raise ToolError(f"that passes the limit of {MOST_MATCHES:,} matches or {MOST_BYTES >> 20} MiB")
     if len(plain) == len(content):
@@ -70,6 +91,17 @@ def replace(content: bytes, old_text: str, new_text: str, everywhere: bool) -> b
     if _is_crlf(content):
         return plain.replace(old, new).replace(b"\n", b"\r\n")
     return _replace_among_mixed_endings(content, plain, old, new)
+
+
+def refuse_masking(before: bytes, after: bytes, redact: Callable[[str], str]) -> None:
+    """The model sees a mask in place of each secret, and may copy that back."""
+
+    def secrets(content: bytes) -> int:
+        text = content.decode(errors="replace")
+        return redact(text).count(MASK) - text.count(MASK)
+
+    if after.count(MASK.encode()) > before.count(MASK.encode()) and secrets(after) < secrets(before):
+        raise ToolError(f"that would put {MASK} in place of a credential; use edit on the lines around it")
 
 
 def excerpt(before: bytes | None, after: bytes, limit: int, redact: Callable[[str], str]) -> Diff:
@@ -142,7 +174,7 @@ def _is_crlf(content: bytes) -> bool:
     return b"\r" in content and 0 < content.count(b"\r\n") == content.count(b"\n") and b"\r\r\n" not in content
 
 
-def _is_utf8(content: bytes) -> bool:
+def is_utf8(content: bytes) -> bool:
     try:
         content.decode()
     except UnicodeDecodeError:
@@ -150,6 +182,17 @@ def _is_utf8(content: bytes) -> bool:
     return True
 
 
+def _refuse_mixing_encodings(content: bytes, old: bytes, new: bytes) -> None:
+    if not (old + new).isascii():
+        raise ToolError(
+            "the file is not UTF-8, so text beyond ASCII would give it two encodings; "
+            "keep to ASCII, or convert it to UTF-8 and back with iconv"
+        )
+    # In Shift-JIS, Big5 and GBK the second byte of a character can look like a letter.
+    if ord("@") <= old[0] <= ord("~") and re.search(rb"[\x80-\xff]" + re.escape(old), content):
+        raise ToolError("the file is not UTF-8, and the match may start within a character; start it elsewhere")
+
+
 def _refuse_binary(content: bytes) -> None:
-    if b"\0" in content and not _is_utf8(content):
+    if b"\0" in content and not is_utf8(content):
         raise ToolError("it is binary or UTF-16, not UTF-8 text; convert or inspect it with sh")

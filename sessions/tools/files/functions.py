@@ -5,41 +5,43 @@ was worked out from. A session's changes to one file take turns.
 """
 
 import hashlib
+import os
+import re
 from collections.abc import Callable
-from typing import Annotated
+from functools import partial
+from typing import Annotated, TypeVar
 from weakref import WeakValueDictionary
 
 import trio
-from msgspec import Meta, structs
+from msgspec import Meta, Struct, structs
 
+from protocol.content import ImageBlock
 from protocol.events import Action
+from sessions import images
 from sessions.policy.decision import Decision
-from sessions.tools.files import disk, editing
+from sessions.tools.files import disk, editing, listing, mismatch, names, syntax
+from sessions.tools.files.buffers import Buffers
 from sessions.tools.files.disk import Location, locate, worded
-from sessions.tools.function import (
-    FileChange,
-    HostFunction,
-    ToolContext,
-    ToolError,
-    authorize,
-    new_action_id,
-    performing,
-)
+from sessions.tools.files.staleness import CommandTimes, fingerprint
+from sessions.tools.function import FileChange, HostFunction, Shown, ToolContext, ToolError, authorize, performing
 
-SMALL_BYTES = 128 << 10  # reading this much takes less than handing it to a thread
+SMALL_BYTES = 64 << 10  # work on this much takes less than handing it to a thread
 DIFF_BYTES = 8 << 10
 APPROVAL_DIFF_BYTES = 256 << 10
+IMAGE_START = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a(?s:.{,2000}?)\0|RIFF(?s:....)WEBPVP8")
 
 LineCount = Annotated[int, Meta(ge=0, le=1 << 53)]
+T = TypeVar("T")
 
 READ_DOC = f"""\
-Read a text file: all of it, or `limit` lines from line `offset` (the first is 1).
+Read a file, or `limit` lines from line `offset` (the first is 1). The tool numbers the lines, and shows an image as \
+an image; the function gives the plain text.
 
 Paths are relative to the workspace. A byte order mark is dropped and a CRLF file reads with LF, unless `raw` is set; \
 write and edit put both back. Bytes that are not UTF-8 read as U+FFFD. Binary files, and files over \
 {disk.MOST_BYTES >> 20} MiB, are refused."""
 WRITE_DOC = """\
-Create or replace a file, and any missing folders.
+Create or replace a file, and any missing folders. Refused if the file has changed since you last read it.
 
 The write is atomic. An existing file keeps its mode and, unless `raw` is set, its byte order mark and CRLF endings."""
 EDIT_DOC = """\
@@ -49,21 +51,14 @@ Write both with LF: they match any line endings, and every other byte of the fil
 so `$1` and `$&` mean nothing."""
 
 
-async def read(
-    context: ToolContext, path: str, *, offset: LineCount = 1, limit: LineCount | None = None, raw: bool = False
-) -> str:
-    target = locate(context, path)
-    await _authorize_read(context, target)
-
-    def text(most_bytes: int) -> str:
-        return editing.lines(editing.decode(disk.load(target.resolved, most_bytes), raw), max(offset, 1), limit)
-
-    await trio.lowlevel.checkpoint()
-    with worded(f"cannot read {target.shown}"):
-        try:
-            return text(SMALL_BYTES)
-        except disk.TooLarge:
-            return await trio.to_thread.run_sync(text, disk.MOST_BYTES, abandon_on_cancel=True)
+class Change(Struct):
+    target: Location
+    on_disk: bytes | None
+    before: bytes | None  # with what an editor has not saved
+    after: bytes
+    action: Action
+    breakage: str
+    is_seen: bool  # whether the model knows all of `after`
 
 
 class Files:
@@ -71,58 +66,245 @@ class Files:
 
     def __init__(self) -> None:
         self._locks: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
+        self._buffers = Buffers()
+        self.commands = CommandTimes()
         self.functions = (
-            HostFunction("read", read, READ_DOC),
-            HostFunction("write", self.write, WRITE_DOC),
-            HostFunction("edit", self.edit, EDIT_DOC),
+            HostFunction("read", self.read, READ_DOC, direct=self.read_shown, reads_only=True),
+            HostFunction("edit", self.edit, EDIT_DOC, direct=self.edit_shown),
+            HostFunction("write", self.write, WRITE_DOC, direct=self.write_shown),
         )
 
-    async def write(self, context: ToolContext, path: str, text: str, *, raw: bool = False) -> None:
+    async def read(
+        self,
+        context: ToolContext,
+        path: str,
+        *,
+        offset: LineCount = 1,
+        limit: LineCount | None = None,
+        raw: bool = False,
+    ) -> str:
+        def text(content: bytes) -> str:
+            if IMAGE_START.match(content):
+                raise ToolError("it is an image; `await image(path)` shows it")
+            return editing.lines(editing.decode(content, raw), max(offset, 1), limit)
+
+        return await self._reading(context, locate(context, path), text)
+
+    async def read_shown(
+        self, context: ToolContext, path: str, *, offset: LineCount = 1, limit: LineCount | None = None
+    ) -> Shown:
+        def shown(content: bytes) -> Shown | bytes:
+            if IMAGE_START.match(content):
+                return content
+            page = listing.page(context.redact(editing.decode(content)), max(offset, 1), limit)
+            is_lossy = "\ufffd" in page and not editing.is_utf8(content)
+            return Shown(page + "\n[The file is not UTF-8: U+FFFD stands for its other bytes.]" * is_lossy)
+
         target = locate(context, path)
-        async with self._locks.setdefault(target.resolved, trio.Lock()):
-            await _change(context, "write", target, lambda before: editing.encode(text, before, raw))
+        result = await self._reading(context, target, shown)
+        return result if isinstance(result, Shown) else Shown(f"[{target.shown}]", [await _fit(target, result)])
+
+    async def image(self, context: ToolContext, path: str) -> ImageBlock:
+        target = locate(context, path)
+        return await _fit(target, await self._reading(context, target, bytes))
+
+    async def write(self, context: ToolContext, path: str, text: str, *, raw: bool = False) -> None:
+        _remind_of_breakage(context, await self._write(context, path, text, raw))
+
+    async def write_shown(self, context: ToolContext, path: str, text: str) -> Shown:
+        change = await self._write(context, path, text, raw=False)
+        verb, size = "Created" if change.before is None else "Replaced", listing.counted(listing.length(text), "line")
+        return Shown(f"{verb} {change.target.shown} ({size}). {change.breakage}".rstrip())
 
     async def edit(self, context: ToolContext, path: str, old: str, new: str, *, all: bool = False) -> None:
-        def edited(before: bytes | None) -> bytes:
+        _remind_of_breakage(context, await self._edit(context, path, old, new, all))
+
+    async def edit_shown(self, context: ToolContext, path: str, old: str, new: str, *, all: bool = False) -> Shown:
+        def shown() -> str:
+            before, wanted, put = map(_with_lf, (editing.decode(change.before or b""), old, new))
+            places = f" in {listing.counted(before.count(wanted), 'place')}" * all
+            heading = f"Edited {change.target.shown}{places}. {change.breakage}".rstrip()
+            if not may_see:
+                return heading
+            return f"{heading}\n{listing.changes(before, wanted, put, _readable(context, change.after))}".rstrip()
+
+        change = await self._edit(context, path, old, new, all)
+        may_see = context.policy.read(change.target.resolved, change.target.named).verdict == "allow"
+        return Shown(await _work(shown, change.before, change.after))
+
+    async def _reading(self, context: ToolContext, target: Location, use: Callable[[bytes], T]) -> T:
+        await _authorize_read(context, target)
+        with worded(f"cannot read {target.shown}"):
+            content = await self._buffers.unsaved(context, target.resolved, on_disk := await _load(target))
+            if content is None and (content := on_disk) is None:
+                raise await _missing(context, target, "find it with `ls` or glob")
+            result = await _work(partial(use, content), content)
+        await _note_seen(context, target, content)
+        return result
+
+    async def _write(self, context: ToolContext, path: str, text: str, raw: bool) -> Change:
+        def written(before: bytes | None, is_stale: bool) -> bytes:
+            after = editing.encode(text, before, raw)
+            if is_stale and after != before:
+                raise ToolError("it has changed since you last read it, so nothing was written; read it again first")
+            if before is None and (twin := _look_alike(context, target, names.look)):
+                raise ToolError(f"that would make a second file whose name looks like that of {twin}")
+            return after
+
+        if path.endswith("/"):
+            raise ToolError(f"cannot write {path[:200]}: that names a folder; write a file in it, or run mkdir")
+        target = locate(context, path, creating=True)
+        return await self._change(context, "write", target, written)
+
+    async def _edit(self, context: ToolContext, path: str, old: str, new: str, everywhere: bool) -> Change:
+        def edited(before: bytes | None, is_stale: bool) -> bytes:
             if before is None:
-                raise ToolError("no such file; use write to create it")
-            return editing.replace(before, old, new, all)
+                raise _no_such_file(context, target, "use write to create it")
+            return editing.replace(before, old, new, everywhere)
 
         target = locate(context, path)
+        try:
+            return await self._change(context, "edit", target, edited)
+        except editing.Mismatch as error:
+            content, explain = error.content, mismatch.several if error.ambiguous else mismatch.missing
+            advice = await _in_thread(lambda: explain(_readable(context, content), _with_lf(old), _with_lf(new)))
+            raise ToolError(f"cannot edit {target.shown}: {error}. {advice}") from None
+
+    async def _change(
+        self, context: ToolContext, verb: str, target: Location, make: Callable[[bytes | None, bool], bytes]
+    ) -> Change:
+        action = Action(context.action_id(), "edit", f"{verb} {target.shown}", target.resolved)
         async with self._locks.setdefault(target.resolved, trio.Lock()):
-            await _change(context, "edit", target, edited)
+            decision = _judge(context, verb, target)
+            unsaved = None
+            if decision.verdict != "deny":
+                try:
+                    with worded(f"cannot {action.title}"):
+                        change = await self._work_out(context, target, action, decision, make)
+                except (ToolError, editing.Mismatch):
+                    if verb == "edit" or decision.verdict == "ask":
+                        await _authorize_read(context, target)  # the error would tell what the file holds
+                    raise
+                action, unsaved = change.action, None if change.before == change.on_disk else change.before
+                if verb == "write" and decision.verdict == "ask" and context.seen.get(target.resolved) is None:
+                    await _note_seen(context, target, change.before or b"")  # the call may be parked, and run afresh
+                if action.diff and action.diff.truncated:
+                    reason = f"{decision.reason}; the change is too long to show whole"
+                    decision = structs.replace(decision, reason=reason)
+            async with performing(context, action, decision, unsaved):
+                with worded(f"cannot {action.title}"):
+                    await (self._land_through_editor if context.editor else _land)(context, change)
+                if verb == "write" or change.is_seen:
+                    await _note_seen(context, target, change.after)
+        return change
+
+    async def _work_out(
+        self,
+        context: ToolContext,
+        target: Location,
+        action: Action,
+        decision: Decision,
+        make: Callable[[bytes | None, bool], bytes],
+    ) -> Change:
+        def work_out() -> Change:
+            is_stale = before is not None and self.commands.is_stale(target.resolved, seen, before)
+            after = make(before, is_stale)
+            if len(after) > disk.MOST_BYTES:
+                raise disk.TooLarge(disk.MOST_BYTES)
+            editing.refuse_masking(before or b"", after, context.redact)
+            limit = APPROVAL_DIFF_BYTES if decision.verdict == "ask" else DIFF_BYTES
+            shown = structs.replace(action, diff=editing.excerpt(before, after, limit, context.redact))
+            breakage = syntax.breakage(target.resolved, before, after)
+            return Change(target, on_disk, before, after, shown, breakage, not is_stale)
+
+        on_disk, seen = await _load(target), context.seen.get(target.resolved)
+        unsaved = await self._buffers.unsaved(context, target.resolved, on_disk)
+        before = on_disk if unsaved is None else unsaved
+        return await _in_thread(work_out)
+
+    async def _land_through_editor(self, context: ToolContext, change: Change) -> None:
+        path, on_disk = change.target.resolved, await _load(change.target)
+        unsaved = await self._buffers.unsaved(context, path, on_disk)
+        if on_disk not in (change.on_disk, change.before) or unsaved not in (None, change.before):
+            raise disk.Changed
+        if on_disk is None:  # its folder may be missing too
+            await _land(context, structs.replace(change, on_disk=None))
+            is_shown = await self._buffers.show(context, path, change.after)
+        else:
+            if not os.access(path, os.W_OK):
+                raise PermissionError("it is read-only")
+            is_shown = await self._buffers.show(context, path, change.after)
+            saved = await _load(change.target)
+            if saved == on_disk or (saved != change.after and editing.is_same_text(saved, change.after)):
+                await _land(context, structs.replace(change, on_disk=saved))
+            elif saved != change.after:
+                if saved is None or not is_shown:
+                    raise disk.Changed
+                change.after = saved  # the editor formatted it
+        self._buffers.note_saved(path, change.after, None if is_shown else change.before)
+
+
+async def _in_thread(work: Callable[[], T]) -> T:
+    return await trio.to_thread.run_sync(work, abandon_on_cancel=True)
+
+
+async def _work(work: Callable[[], T], *contents: bytes | None) -> T:
+    """In a thread, unless the contents that it works on are small."""
+    return work() if all(len(each or b"") <= SMALL_BYTES for each in contents) else await _in_thread(work)
+
+
+async def _load(target: Location) -> bytes | None:
+    await trio.lowlevel.checkpoint()
+    try:
+        return disk.load_if_present(target.resolved, SMALL_BYTES)
+    except disk.TooLarge:
+        return await _in_thread(partial(disk.load_if_present, target.resolved))
+
+
+async def _note_seen(context: ToolContext, target: Location, content: bytes) -> None:
+    context.seen.put(target.resolved, await _work(partial(fingerprint, content), content))
+
+
+async def _fit(target: Location, content: bytes) -> ImageBlock:
+    try:
+        return await _in_thread(partial(images.fit, content))
+    except ValueError as error:
+        raise ToolError(f"cannot show {target.shown}: {error}") from None
+
+
+async def _missing(context: ToolContext, target: Location, advice: str) -> ToolError:
+    return await _in_thread(partial(_no_such_file, context, target, advice))
+
+
+def _no_such_file(context: ToolContext, target: Location, advice: str) -> ToolError:
+    twin = _look_alike(context, target, names.loose_look)
+    return ToolError(f"no such file; {f'the name looks like that of {twin}' if twin else advice}")
+
+
+def _look_alike(context: ToolContext, target: Location, key: Callable[[str], str]) -> str | None:
+    path = names.look_alike(target.resolved, key)
+    if path is None or context.policy.read(path).verdict == "deny":
+        return None
+    return names.spelled_out(disk.shown(context, path))
+
+
+def _with_lf(text: str) -> str:
+    return text.replace("\r\n", "\n")
+
+
+def _readable(context: ToolContext, content: bytes) -> str:
+    return _with_lf(context.redact(editing.decode(content)))
+
+
+def _remind_of_breakage(context: ToolContext, change: Change) -> None:
+    if change.breakage:
+        context.remind(f"You changed {change.target.shown}. {change.breakage}")
 
 
 async def _authorize_read(context: ToolContext, target: Location) -> None:
     decision = context.policy.read(target.resolved, target.named)
     if decision.verdict != "allow":
-        await authorize(context, Action(new_action_id(), "read", f"read {target.shown}", target.resolved), decision)
-
-
-async def _change(context: ToolContext, verb: str, target: Location, make: Callable[[bytes | None], bytes]) -> None:
-    def work_out(decision: Decision) -> tuple[bytes | None, bytes, Action]:
-        before = disk.load_if_present(target.resolved)
-        after = make(before)
-        if len(after) > disk.MOST_BYTES:
-            raise disk.TooLarge(disk.MOST_BYTES)
-        limit = APPROVAL_DIFF_BYTES if decision.verdict == "ask" else DIFF_BYTES
-        return before, after, structs.replace(action, diff=editing.excerpt(before, after, limit, context.redact))
-
-    action = Action(new_action_id(), "edit", f"{verb} {target.shown}", target.resolved)
-    decision = _judge(context, verb, target)
-    if decision.verdict != "deny":
-        try:
-            with worded(f"cannot {action.title}"):
-                before, after, action = await trio.to_thread.run_sync(work_out, decision, abandon_on_cancel=True)
-        except ToolError:
-            if decision.verdict == "ask":
-                await _authorize_read(context, target)  # "not found" would tell what the file holds
-            raise
-        if action.diff and action.diff.truncated:
-            decision = structs.replace(decision, reason=f"{decision.reason}; the change is too long to show whole")
-    async with performing(context, action, decision):
-        with worded(f"cannot {action.title}"):
-            await _land(context, target.resolved, before, after)
+        await authorize(context, Action(context.action_id(), "read", f"read {target.shown}", target.resolved), decision)
 
 
 def _judge(context: ToolContext, verb: str, target: Location) -> Decision:
@@ -132,14 +314,15 @@ def _judge(context: ToolContext, verb: str, target: Location) -> Decision:
     return context.policy.write(target.resolved, target.named)
 
 
-async def _land(context: ToolContext, path: str, before: bytes | None, after: bytes) -> None:
+async def _land(context: ToolContext, change: Change) -> None:
     def stage() -> str:
-        replacement.stage(after)
-        return hashlib.sha256(after).hexdigest()
+        replacement.stage(change.after)
+        return hashlib.sha256(change.after).hexdigest()
 
-    with disk.Replacement(path, before) as replacement:
+    path = change.target.resolved
+    with disk.Replacement(path, change.on_disk, context.umask, context.policy.paths.state_dir) as replacement:
         digest = await trio.to_thread.run_sync(stage)
-        record = await context.prepare_record(FileChange(path, before, digest))
+        record = await context.prepare_record(FileChange(path, change.before, digest))
         await trio.lowlevel.checkpoint_if_cancelled()
         # No other task runs from here on, so no other session's write can come between the check and the move.
         replacement.check()

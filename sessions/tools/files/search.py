@@ -7,20 +7,22 @@ complete or the call fails: nothing is cut off in silence.
 import os
 import re
 from collections.abc import Callable, Iterable
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from protocol.events import Action
 from sessions.policy import globs
 from sessions.policy.policy import is_within
-from sessions.tools.files.disk import locate
+from sessions.tools.files.disk import locate, shown
+from sessions.tools.files.editing import LONGEST_SECRET
 from sessions.tools.files.ripgrep import ripgrep
-from sessions.tools.function import HostFunction, ToolContext, ToolError, authorize, new_action_id
+from sessions.tools.function import HostFunction, ToolContext, ToolError, authorize
 
 MOST_RESULTS = 100_000
 MOST_CHARACTERS = 16 << 20
 LONGEST_LINE = 2_000
-MATCH = re.compile(r"([^\0]*)\0(\d+):([^\n]*)\n")
+MATCH = re.compile(r"([^\0]*)\0(\d+)([:-])([^\n]*)\n")
 BINARY_WARNING = re.compile(r"(?s)\A.*: WARNING: stopped searching binary file [^\n]*\n")
 
 GLOB_DOC = f"""\
@@ -33,20 +35,21 @@ GREP_DOC = f"""\
 Find the lines that match a regular expression (ripgrep's syntax). Skips what git ignores.
 
 `path` is a file or a folder, which may be an ignored one. `glob` picks files: `*.py` at any depth, `src/**/*.py`, or \
-`!*.min.js` to leave some out. `literal` takes the pattern as plain text. Binary files and symlinks are skipped, and \
-a line over {LONGEST_LINE:,} bytes is cut and marked. More than {MOST_RESULTS:,} matches or {MOST_CHARACTERS >> 20} \
+`!*.min.js` to leave some out. `literal` takes the pattern as plain text. `context` adds that many lines around each \
+match. Binary files and symlinks are skipped, and a line over {LONGEST_LINE:,} characters is cut and marked. More \
+than {MOST_RESULTS:,} matches or {MOST_CHARACTERS >> 20} \
 MiB is an error."""
 
 
-class Match(Struct, gc=False):
+class Match(Struct, gc=False, omit_defaults=True):
     path: str
     line: int
     text: str
+    context: bool = False  # the line is only near a match
 
 
 async def glob(context: ToolContext, pattern: str, *, path: str = ".") -> list[str]:
-    if pattern.partition("/")[0] in ("", "~", ".."):
-        path, pattern = _split_off_folder(context, path, pattern)
+    path, pattern = _split_off_folder(context, path, pattern)
     search = _Search(context, path, pattern)
     await search.authorize(f"glob {pattern}")
     if not os.path.isdir(search.root):
@@ -63,20 +66,25 @@ async def glob(context: ToolContext, pattern: str, *, path: str = ".") -> list[s
 
 
 async def grep(
-    context: ToolContext,
+    turn: ToolContext,
     pattern: str,
     *,
     glob: str | None = None,
     path: str = ".",
     ignore_case: bool = False,
     literal: bool = False,
+    context: Annotated[int, Meta(ge=0, le=1_000)] = 0,
 ) -> list[Match]:
     if "\0" in pattern:
         raise ToolError("the pattern holds a NUL character")
     negated = bool(glob and glob.startswith("!"))
     names = (glob or "**")[negated:]
-    search = _Search(context, path, names if "/" in names else "**/" + names, negated)
-    await search.authorize(f"grep {context.redact(pattern)[:200]}")
+    if "/" not in names:
+        names = "**/" + names
+    elif not negated:
+        path, names = _split_off_folder(turn, path, names)
+    search = _Search(turn, path, names, negated)
+    await search.authorize(f"grep {turn.redact(pattern)[:200]}")
     by_file: dict[str, list[Match]] = {}
     count = size = 0
     unfinished = ""
@@ -87,32 +95,50 @@ async def grep(
         end = records.find("\n", records.rfind("\0")) + 1  # a file's name may hold a new line
         rows, unfinished = MATCH.findall(records, 0, end), records[end:]
         if ": WARNING: " in records:
-            rows = [(BINARY_WARNING.sub("", name), line, text) for name, line, text in rows]
-        selected = search.select({name[1:] for name, _, _ in rows})
+            rows = [(BINARY_WARNING.sub("", name), *rest) for name, *rest in rows]
+        selected = search.select({name[1:] for name, *_ in rows})
         paths = {"." + name: path for name, path in zip(selected, search.shown(selected), strict=True)}
-        for name, line, text in rows:
+        for name, line, mark, text in rows:
             if path := paths.get(name):
-                by_file.setdefault(path, []).append(Match(path, int(line), text.removesuffix("\r")))
+                text = _shortened(turn, text) if len(text) > LONGEST_LINE else text.removesuffix("\r")
+                by_file.setdefault(path, []).append(Match(path, int(line), text, mark == "-"))
                 count += 1
                 size += len(path) + len(text)
         search.check_size(count, size)
 
-    flags = ["--line-number", "--with-filename", "--crlf", f"--max-columns={LONGEST_LINE}", "--max-columns-preview"]
+    flags = ["--line-number", "--with-filename", "--crlf", f"--context={context}", "--no-context-separator"]
+    flags += [f"--max-columns={LONGEST_LINE + LONGEST_SECRET}", "--max-columns-preview"]
     flags += ["--ignore-case"] * ignore_case + ["--fixed-strings"] * literal
     await search.run([*flags, "--regexp", pattern], b"\n", take)
     return [match for path in sorted(by_file) for match in by_file[path]]
 
 
+def _shortened(context: ToolContext, line: str) -> str:
+    """Redacted first, since half a secret would not be recognised."""
+    return f"{context.redact(line)[:LONGEST_LINE]} [... omitted end of long line]"
+
+
 def _split_off_folder(context: ToolContext, folder: str, pattern: str) -> tuple[str, str]:
-    """Split a pattern that starts outside `folder` into the folder to search and the pattern within it."""
-    if is_within(pattern, context.workspace):
-        return context.workspace, pattern.removeprefix(context.workspace)
+    """The deepest existing folder that the pattern starts with, and the pattern within it.
+
+    Starting there finds what a walk from above passes over: an ignored folder, a symlink, or a name like `[slug]`.
+    """
     if not pattern:
         raise ToolError("the pattern is empty; **/* matches every file")
-    literal, rest = globs.split_literal(pattern)
-    if not rest:
-        literal, rest = os.path.dirname(literal), globs.escape(os.path.basename(literal))
-    return literal if literal.startswith("~") else os.path.join(folder, literal), rest
+    if is_within(pattern, context.workspace):
+        folder, pattern = context.workspace, pattern.removeprefix(context.workspace).lstrip("/")
+    elif pattern.partition("/")[0] in ("", "~", ".."):
+        literal, pattern = globs.split_literal(pattern)
+        if not pattern:
+            literal, pattern = os.path.dirname(literal), globs.escape(os.path.basename(literal))
+        folder = literal if literal.startswith("~") else os.path.join(folder, literal)
+    while "/" in pattern:
+        name, _, rest = pattern.partition("/")
+        inner = os.path.join(folder, globs.split_literal(name)[0] or name)
+        if not os.path.isdir(locate(context, inner).resolved):
+            break
+        folder, pattern = inner, rest
+    return folder, pattern or "*"
 
 
 class _Search:
@@ -124,11 +150,13 @@ class _Search:
         self.root = self._target.resolved
         self._is_file = os.path.isfile(self.root)
         self._folder = (os.path.dirname(self.root) if self._is_file else self.root).rstrip("/")
-        self._prefix = (self._folder + "/").removeprefix(context.workspace + "/")
+        self._prefix = shown(context, self._folder + "/")
         self._hidden = context.policy.hidden(self.root)
         try:
             choices = globs.alternatives(pattern)
             expression = f"(?:{globs.translate(pattern)})"
+            if "[" in pattern:  # web frameworks put brackets in names
+                expression += "|" + globs.translate(re.sub(r"(?<!\\)\[", r"\\[", pattern))
             if self._prefix and pattern.startswith(self._prefix) and "/" in pattern:
                 expression += "|" + globs.translate(pattern.removeprefix(self._prefix))  # given from the workspace
         except ValueError as error:
@@ -139,7 +167,7 @@ class _Search:
     async def authorize(self, title: str) -> None:
         target, policy = self._target, self._context.policy
         decision = (policy.read if self._is_file else policy.search)(target.resolved, target.named)
-        action = Action(new_action_id(), "search", f"{title} in {self.root}", self.root)
+        action = Action(self._context.action_id(), "search", f"{title} in {self.root}", self.root)
         await authorize(self._context, action, decision)
         if os.path.realpath(self.root) != self.root:
             raise ToolError(f"cannot search {target.shown}: it became a symlink meanwhile")

@@ -44,7 +44,7 @@ def test_an_excerpt_holds_the_whole_change(head, tail, old, new):
 
 
 def test_overlapping_matches_are_ambiguous():
-    with pytest.raises(ToolError, match="occurs 2 times"):
+    with pytest.raises(editing.Mismatch, match="occurs 2 times"):
         editing.replace(b"aaa", "aa", "b", everywhere=False)
 
 

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from sessions.tools.files import disk
-from sessions.tools.files.functions import Files, read
+from sessions.tools.files.functions import Files
 from sessions.tools.function import ToolError
 from tests.support.tools import FakeContext, with_rules
 
@@ -25,7 +25,7 @@ def auto(work):
 async def test_a_read_in_the_workspace_is_free_and_silent(work):
     (work / "a").write_text("café\n")
     context = FakeContext(work, "plan")
-    assert await read(context, "a") == "café\n"
+    assert await Files().read(context, "a") == "café\n"
     assert context.events == context.approvals == []
 
 
@@ -35,13 +35,13 @@ async def test_a_read_in_the_workspace_is_free_and_silent(work):
 )
 async def test_read_takes_a_range_of_lines(work, auto, offset, limit, text):
     (work / "a").write_text("a\nb\u2028\nc")
-    assert await read(auto, "a", offset=offset, limit=limit) == text
+    assert await Files().read(auto, "a", offset=offset, limit=limit) == text
 
 
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda path: None, "No such file"),
+        (lambda path: None, "no such file"),
         (os.mkdir, "it is a folder"),
         (os.mkfifo, "not a regular file"),
         (lambda path: os.symlink(path, path), "not a regular file"),
@@ -52,14 +52,14 @@ async def test_read_takes_a_range_of_lines(work, auto, offset, limit, text):
 async def test_what_cannot_be_read_is_refused_with_the_cause(work, auto, make, cause):
     make(work / "a")
     with pytest.raises(ToolError, match=f"cannot read a: .*{cause}"):
-        await read(auto, "a")
+        await Files().read(auto, "a")
 
 
 async def test_a_device_is_neither_read_nor_replaced(work):
     os.mkfifo(work / "pipe")
     context = FakeContext(work, "yolo")
     with pytest.raises(ToolError, match="not a regular file"):
-        await read(context, "/dev/zero")
+        await Files().read(context, "/dev/zero")
     with pytest.raises(ToolError, match="not a regular file"):
         await Files().write(context, "pipe", "x")
 
@@ -68,7 +68,7 @@ async def test_a_large_file_is_read_and_edited_with_a_small_diff(work, auto):
     half = "line\n" * 200_000
     (work / "a").write_text(half + "old\n" + half)
     await Files().edit(auto, "a", "old", "new")
-    assert await read(auto, "a") == half + "new\n" + half
+    assert await Files().read(auto, "a") == half + "new\n" + half
     diff = auto.events[0].action.diff
     assert (diff.line, diff.new_text) == (199_998, "line\n" * 3 + "new\n" + "line\n" * 3)
 
@@ -104,8 +104,8 @@ async def test_edit_with_lf_text_keeps_all_other_bytes_and_the_mode(work, auto, 
 
 async def test_a_windows_file_reads_as_a_clean_one_and_is_written_back_as_it_was(work, auto):
     (work / "a").write_bytes(BOM + b"a\r\nb\r\n")
-    assert await read(auto, "a") == "a\nb\n"
-    assert await read(auto, "a", raw=True) == "\ufeffa\r\nb\r\n"
+    assert await Files().read(auto, "a") == "a\nb\n"
+    assert await Files().read(auto, "a", raw=True) == "\ufeffa\r\nb\r\n"
     await Files().write(auto, "a", "a\nb\nc\n")
     assert (work / "a").read_bytes() == BOM + b"a\r\nb\r\nc\r\n"
     await Files().write(auto, "a", "a\n", raw=True)
@@ -115,7 +115,7 @@ async def test_a_windows_file_reads_as_a_clean_one_and_is_written_back_as_it_was
 async def test_writing_back_a_lossy_read_is_refused(work, auto):
     (work / "a").write_bytes(b"caf\xe9")
     with pytest.raises(ToolError, match="not UTF-8"):
-        await Files().write(auto, "a", await read(auto, "a"))
+        await Files().write(auto, "a", await Files().read(auto, "a"))
     assert (work / "a").read_bytes() == b"caf\xe9"
 
 
@@ -204,7 +204,7 @@ async def test_a_symlink_out_of_the_workspace_asks_naming_the_resolved_path(work
     (tmp_path / "outside").write_text("old")
     os.symlink(tmp_path / "outside", work / "link")
     context = FakeContext(work, "auto", answers=["allow_once", "allow_once"])
-    assert await read(context, "link") == "old"
+    assert await Files().read(context, "link") == "old"
     await Files().write(context, "link", "new")
     assert [action.path for action, _ in context.approvals] == [str(tmp_path / "outside")] * 2
     assert all(str(tmp_path / "outside") in action.title for action, _ in context.approvals)

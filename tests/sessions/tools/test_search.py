@@ -36,8 +36,8 @@ async def files_with(context, pattern="needle", **options):
         ("**/*env", [".env"]),
         ("src/*", ["src/b.py"]),
         ("src/b.py", ["src/b.py"]),
-        ("linked/*", []),
-        ("build/**", []),
+        ("build/**", ["build/x.py"]),
+        ("none/*.py", []),
         ("ignored.py", []),
     ],
 )

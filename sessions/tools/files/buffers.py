@@ -1,0 +1,63 @@
+"""Reading and changing a file through the editor that has it open.
+
+A change goes to the buffer as the whole new text, which does no harm if it arrives twice, and then to the disk, where
+commands see it. An editor that does not answer is left out for the rest of the turn.
+"""
+
+from collections.abc import Awaitable
+from typing import TypeVar
+from weakref import WeakSet
+
+import trio
+
+from sessions.tools.files import editing
+from sessions.tools.files.disk import is_in_temp
+from sessions.tools.function import ToolContext
+
+ANSWER_SECONDS = 5  # an editor may format the file as it saves it
+MOST_BYTES = 4 << 20
+
+T = TypeVar("T")
+
+
+class Buffers:
+    """One for each cached session."""
+
+    def __init__(self) -> None:
+        self._saved: dict[str, set[int]] = {}  # by path: hashes of texts that hold nothing unsaved
+        self._unanswered: WeakSet[ToolContext] = WeakSet()
+
+    async def unsaved(self, context: ToolContext, path: str, on_disk: bytes | None) -> bytes | None:
+        """The buffer, in the form that the file has on disk, if it holds changes that the user has not saved."""
+        if context.editor is None or not self._takes(context, path, on_disk or b""):
+            return None
+        text = await self._answer(context, context.editor.read(path))
+        if text is None or (not text and on_disk is None):  # some editors call a missing file empty
+            return None
+        if text and (on_disk or b"").endswith(b"\n") and not text.endswith("\n"):  # and some drop the last LF
+            text += "\n"
+        in_buffer = editing.encode(text, on_disk)
+        if editing.is_same_text(on_disk, in_buffer):
+            self.note_saved(path, on_disk)
+        # A buffer that was not reloaded after a command changed the file is behind the disk, not ahead of it.
+        return None if hash(editing.unmarked(in_buffer)) in self._saved.get(path, ()) else in_buffer
+
+    async def show(self, context: ToolContext, path: str, content: bytes) -> bool:
+        """Put `content` in the buffer. Returns whether the editor did; it may have saved the file too."""
+        if context.editor is None or not self._takes(context, path, content):
+            return False
+        return bool(await self._answer(context, context.editor.write(path, editing.decode(content))))
+
+    def note_saved(self, path: str, *contents: bytes | None) -> None:
+        self._saved[path] = {hash(editing.unmarked(content)) for content in contents if content is not None}
+
+    def _takes(self, context: ToolContext, path: str, content: bytes) -> bool:
+        if context in self._unanswered or is_in_temp(context, path):
+            return False
+        return len(content) <= MOST_BYTES and editing.is_utf8(content)
+
+    async def _answer(self, context: ToolContext, request: Awaitable[T]) -> T | None:
+        with trio.move_on_after(ANSWER_SECONDS):
+            return await request
+        self._unanswered.add(context)
+        return None
