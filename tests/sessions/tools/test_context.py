@@ -85,7 +85,7 @@ async def test_no_tool_has_an_effect_after_its_turn_has_ended(shop, new_site, en
     }
     job = (await shop.call("sh", "sleep 600", {"background": True})).job
     never_ask = {"ask": ["Why?"], "plan": [["step"]], "task": ["Work"], "job": [job, {"kill": True}]}
-    assert {*calls, *never_ask, "read", "glob", "grep", "output"} == set(shop.toolbox.names)
+    assert {*calls, *never_ask, "read", "image", "glob", "grep", "output"} == set(shop.toolbox.names)
     before = (shop.workspace / "file").read_text()
     for name, args in (calls | never_ask if ends == "before the call" else calls).items():
         context = shop.context("ask")
