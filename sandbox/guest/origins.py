@@ -29,7 +29,7 @@ class Origins:
         self._scripts: dict[str, bytes] = {}
         self._size = 0
         self._count = 0
-        self._parsed: tuple[str, Node] | None = None
+        self._parsed: dict[str, _Script] = {}
 
     def add(self, kind: str, script: bytes) -> str:
         """Remember a script, and return the file name to evaluate it under."""
@@ -43,26 +43,59 @@ class Origins:
 
     def describe(self, file: str, source: str) -> str:
         """JSON: {lost} with a reason, or {source, strict}, for a class with {methods, private} too."""
+        if file not in self._parsed:
+            self._parsed[file] = _Script(self._scripts.get(file, b""))
+        script = self._parsed[file]
         try:
             # The same text may stand in several places, and any of them may have made this function.
-            recipes = [_recipe(self._scripts[file], node) for node in self._find(file, source.encode())]
+            recipes = [_recipe(script, node) for node in script.find(source.encode())]
         except _Unsaveable as reason:
             return json.dumps({"lost": str(reason)})
         return json.dumps(recipes[0] if recipes else {"lost": "a function whose source is not known"})
 
-    def _find(self, file: str, source: bytes) -> Iterator[Node]:
-        if (script := self._scripts.get(file)) is None:
-            return
-        if self._parsed is None or self._parsed[0] != file:
-            self._parsed = file, syntax.parse(script)
-        start = -1
-        while (start := script.find(source, start + 1)) >= 0:
-            node = self._parsed[1].named_descendant_for_byte_range(start, start + len(source))
-            if node and node.type in FUNCTIONS | CLASSES and syntax.end(node) == start + len(source):
-                yield node
+    def drop_trees(self) -> None:
+        """They are many times the size of their scripts."""
+        self._parsed.clear()
 
 
-def _recipe(script: bytes, node: Node) -> dict[str, object]:
+class _Script:
+    """Read once, however many of its functions are asked for."""
+
+    def __init__(self, source: bytes) -> None:
+        self.source = source
+        self._scopes: dict[Node, tuple[frozenset[bytes], bool]] = {}
+        self._by_hash: dict[int, list[Node]] = {}
+        for node in syntax.callables(syntax.parse(source)):
+            self._by_hash.setdefault(hash(_own_text(node)), []).append(node)
+
+    def find(self, source: bytes) -> list[Node]:
+        return [node for node in self._by_hash.get(hash(source), ()) if _own_text(node) == source]
+
+    def surroundings(self, node: Node) -> tuple[list[frozenset[bytes]], bool]:
+        """The local names of each scope around a node, and whether the code there is strict."""
+        scopes = []
+        around = node.parent
+        while around is not None:
+            if around.type == "with_statement":
+                raise _Unsaveable("a closure in a `with` block")
+            if around not in self._scopes:
+                is_body = around.type in ("program", "statement_block")
+                strict = around.type in CLASSES or (is_body and syntax.is_strict(around))
+                self._scopes[around] = frozenset(_declared(around)), strict
+            scopes.append(self._scopes[around])
+            around = around.parent
+        return [names for names, _ in scopes], any(strict for _, strict in scopes)
+
+
+def _own_text(node: Node) -> bytes:
+    """What the function's `toString` gives."""
+    first, *rest = (child for child in node.children if not child.is_extra)
+    if first.type == "static":
+        return syntax.code(node)[rest[0].start_byte - node.start_byte :]
+    return syntax.code(node).removeprefix(b"static").lstrip() if first.type == "static get" else syntax.code(node)
+
+
+def _recipe(script: _Script, node: Node) -> dict[str, object]:
     recipe: dict[str, object] = {}
     name = node.child_by_field_name("name")
     edits: list[Edit] = []
@@ -75,12 +108,13 @@ def _recipe(script: bytes, node: Node) -> dict[str, object]:
     free = _free_names(node, {edit[:2] for edit in edits})
     if name and node.type in FUNCTION_DECLARATIONS and text(name) in free:
         edits.append((name.start_byte, name.end_byte, b""))  # it must go on calling the global of that name
-    local, strict = _surroundings(node)
+    scopes, strict = script.surroundings(node)
+    local = {name for names in scopes for name in free & names}
     if captured := sorted(name for name in free if name in local or name.startswith(b"#") or name == b"super"):
         raise _Unsaveable(f"a closure over `{captured[0].decode()}`")
-    if b"eval" in free and local:
+    if b"eval" in free and any(scopes):
         raise _Unsaveable("a closure that calls eval")
-    source = syntax.splice(script, edits, node.start_byte, syntax.end(node)).decode()
+    source = syntax.splice(script.source, edits, node.start_byte, syntax.end(node)).decode()
     if node.type == "method_definition":
         recipe["method"] = True
     return {"source": source, "strict": strict, **recipe}
@@ -104,7 +138,7 @@ def _strip_class(node: Node) -> tuple[list[Edit], dict[str, object]]:
             if computed or member.type == "class_static_block" or (field and static):
                 edits.append((member.start_byte, member.end_byte, b";"))
             elif not field:
-                methods.append(syntax.code(member).removeprefix(b"static" if static else b"").lstrip().decode())
+                methods.append(_own_text(member).decode())
     return edits, {"methods": methods, "private": private}
 
 
@@ -135,20 +169,6 @@ def _free_names(function: Node, skipped: set[tuple[int, int]]) -> set[bytes]:
     return free
 
 
-def _surroundings(node: Node) -> tuple[set[bytes], bool]:
-    """The local names in scope around a node, and whether the code there is strict."""
-    local: set[bytes] = set()
-    strict = False
-    around = node.parent
-    while around is not None:
-        if around.type == "with_statement":
-            raise _Unsaveable("a closure in a `with` block")
-        local.update(_declared(around))
-        strict |= around.type in CLASSES or (around.type in ("program", "statement_block") and syntax.is_strict(around))
-        around = around.parent
-    return local, strict
-
-
 def _declared(node: Node) -> Iterator[bytes]:
     """The names that a node brings into scope for its children."""
     kind = node.type
@@ -175,7 +195,7 @@ def _declared(node: Node) -> Iterator[bytes]:
     elif kind in _BLOCKS:
         groups = node.named_children if kind == "switch_body" else [node]
         for statement in (statement for group in groups for statement in group.named_children):
-            if statement.type in _DECLARATIONS:
+            if statement.type in _DECLARATIONS and not syntax.is_made_global(statement):
                 yield from syntax.bound_names(statement)
             elif statement.type == "class_declaration":
                 yield from syntax.bound_names(statement.child_by_field_name("name"))
@@ -185,7 +205,7 @@ def _hoisted(body: Node) -> Iterator[bytes]:
     for statement in syntax.statements_within(body):
         if statement.type == "variable_declaration":
             yield from syntax.bound_names(statement)
-        elif statement.type in FUNCTION_DECLARATIONS:
+        elif statement.type in FUNCTION_DECLARATIONS and not syntax.is_made_global(statement):
             yield from syntax.bound_names(statement.child_by_field_name("name"))
         elif syntax.is_var_loop(statement):
             yield from syntax.bound_names(statement.child_by_field_name("left"))

@@ -2,6 +2,7 @@
 
 Each file is one arrow function. It takes `lib`, which holds what Python and the files before it provide, and
 returns what it adds. The built-in names are bound for it beforehand, so a user's `const Map = …` breaks nothing.
+`JSON` and `Reflect` are bound to copies, and `toJson` is for whatever goes to the daemon.
 """
 
 import binascii
@@ -13,9 +14,14 @@ from typing import Any
 
 from sandbox import wire
 from sandbox.guest.quickjs import QuickJS
+from sandbox.output import CUT_MARGIN, GUEST_CUT
 
 _GLOBALS = ("reflect", "inspect", "console", "timers", "clone", "encoding", "url", "random")
-_RUNTIME = ("calls", "scope", "errors", "cell", "builtins", "save", "restore")
+_COPIES = b"""
+    const copy = (namespace) => Object.create(null, Object.getOwnPropertyDescriptors(namespace));
+    const names = {__proto__: globalThis, JSON: copy(JSON), Reflect: copy(Reflect)};
+"""
+_RUNTIME = ("json", "calls", "scope", "errors", "cell", "builtins", "save", "restore")
 
 
 def load(js: QuickJS, glue: str, natives: dict[str, Callable[..., object]]) -> Callable[[str], Any]:
@@ -30,11 +36,13 @@ def load(js: QuickJS, glue: str, natives: dict[str, Callable[..., object]]) -> C
     put(lib, "slots", js.slots)
     for name in ("MAX_PAYLOAD", "MAX_SNAPSHOT", "MAX_CALLS", "MAX_CALLS_IN_FLIGHT"):
         put(lib, name, getattr(wire, name))
+    put(lib, "CUT_MARGIN", CUT_MARGIN)
+    put(lib, "GUEST_CUT", context.eval(f"({{text: {json.dumps(GUEST_CUT)}}})"))  # the binding ends a bare string at NUL
 
     def run(sources: list[bytes]) -> None:
         names = context.eval("Object.getOwnPropertyNames(globalThis).filter(n => /^(?!eval$|undefined$)/.test(n))+''")
         files = b",".join(b"(%b\n)" % source.rstrip().removesuffix(b";") for source in sources)
-        script = b'"use strict"; (({%b}) => [%b])(globalThis)' % (names.encode(), files)
+        script = b'"use strict"; {%b (({%b}) => [%b])(names) }' % (_COPIES, names.encode(), files)
         functions = js.evaluate(script, "prelude")
         for index in range(len(sources)):
             extend(lib, get(functions, index))

@@ -1,13 +1,16 @@
 """Reading JavaScript syntax trees: what both cell rewriting and function saving need."""
 
+import re
 from collections.abc import Iterable, Iterator
 from importlib.machinery import PathFinder
 
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Language, Node, Parser, Query, QueryCursor
 
 FUNCTION_DECLARATIONS = frozenset({"function_declaration", "generator_function_declaration"})
 FUNCTIONS = FUNCTION_DECLARATIONS | {"function_expression", "generator_function", "arrow_function", "method_definition"}
 CLASSES = frozenset({"class", "class_declaration"})
+
+GLOBAL = b"/*global*/"  # begins a block whose functions the rewriting has made globals, and the `let` before it
 
 Edit = tuple[int, int, bytes]  # start, end, replacement
 
@@ -32,11 +35,41 @@ def load_grammar(package: str, function: str) -> Language:
     return Language(getattr(module, function)())
 
 
-_PARSER = Parser(load_grammar("tree_sitter_javascript", "language"))
+_JAVASCRIPT = load_grammar("tree_sitter_javascript", "language")
+_PARSER = Parser(_JAVASCRIPT)
+_CALLABLES = Query(_JAVASCRIPT, f"[{' '.join(f'({kind})' for kind in sorted(FUNCTIONS | CLASSES))}] @found")
+_LOOKS_LIKE_OPERATOR = re.compile(rb"\bin(?:stanceof)?[_$\d\x80-\xff]")
+_BREAK_AFTER_KEYWORD = re.compile(rb"\b(let|static|get|set)((?:\s|//[^\n]*+|/\*.*?\*/)++)(?=[^;}=(])", re.DOTALL)
 
 
 def parse(source: bytes) -> Node:
-    return _PARSER.parse(source).root_node
+    """The grammar misplaces a few automatic semicolons, so it is given a copy of the same length without the traps."""
+    buffer = bytearray(source)
+    for name in _LOOKS_LIKE_OPERATOR.finditer(source):
+        buffer[name.start()] = ord("_")
+    root = _PARSER.parse(buffer).root_node
+    breaks = [found for found in _BREAK_AFTER_KEYWORD.finditer(source) if b"\n" in found[2]]
+    if misread := [found for found in breaks if _is_taken_for_a_name(root, found)]:
+        for found in misread:
+            buffer[found.start(2) : found.end(2)] = b" " * len(found[2])
+        root = _PARSER.parse(buffer).root_node
+    buffer[:] = source  # nodes read their text from it
+    return root
+
+
+def _is_taken_for_a_name(root: Node, keyword: re.Match[bytes]) -> bool:
+    node = root.descendant_for_byte_range(*keyword.span(1))
+    if node is None or node.parent is None or node.byte_range != keyword.span(1):
+        return False
+    if keyword[1] == b"let":
+        return node.type == "identifier" and node.parent.type in ("expression_statement", "ERROR")
+    is_generator = keyword[1] != b"static" and keyword.string.startswith(b"*", keyword.end())
+    return node.type == "property_identifier" and node.parent.type == "field_definition" and not is_generator
+
+
+def callables(root: Node) -> list[Node]:
+    """Every function, method and class in a tree."""
+    return QueryCursor(_CALLABLES).captures(root).get("found", [])
 
 
 def text(node: Node | None) -> bytes:
@@ -79,6 +112,18 @@ def statements_within(body: Node) -> Iterator[Node]:
         yield (node := pending.pop())
         if node.type.endswith(_HOLDS_STATEMENTS) and node.type != "expression_statement":
             pending.extend(reversed(node.named_children))
+
+
+def is_made_global(declaration: Node) -> bool:
+    if declaration.type == "lexical_declaration":
+        return text(declaration.child(1)) == GLOBAL
+    block = declaration.parent
+    return is_plain_function(declaration) and block is not None and text(block.child(1)) == GLOBAL
+
+
+def is_plain_function(node: Node) -> bool:
+    """Only these are visible outside the block that declares them."""
+    return node.type == "function_declaration" and text(node.child(0)) == b"function"
 
 
 def is_var_loop(node: Node) -> bool:

@@ -19,8 +19,9 @@ from sandbox.guest.rewrite import Cell, wrap
 
 _MIB = 1 << 20
 _HEARTBEAT_SECONDS = 0.1
-_EAGER_PARTS = 64  # a cell's first logs leave at once, so that they are not lost if it has to be killed
+_SHOWN_OF_LINE = 200
 _SLACK_STEP, _MAX_SLACK = 2 * _MIB, 32 * _MIB
+_ROOM_AFTER_RESTORE = 16 * _MIB
 _THROWS_NULL = re.compile(rb"(throw|reject)\W*null")
 _UNUSUAL_SYNTAX = "[This cell has unusual syntax: its declarations and last value may not be kept]\n"
 _STOPPED = '{"kind":"cancelled","message":"The cell was interrupted"}'
@@ -33,8 +34,8 @@ class Worker:
         self._request = 0
         self._stoppable = False
         self._next_heartbeat = math.inf
-        self._parts = 0
         self._memory = 0
+        self._floor = 0  # the least limit under which the restored variables leave room for a cell
         self._slack = 0  # granted after running out, so that a cell can still run to free a full heap
         self._args = ""
         self._js = QuickJS(self._should_stop)
@@ -67,11 +68,14 @@ class Worker:
         if kind not in wire.REQUESTS:
             self._configure(kind, number, payload)
             return
-        self._request, self._parts = number, 0
+        self._request = number
         if kind == wire.EXECUTE:
             result = self._execute(payload)
         elif kind == wire.RESTORE:
             result = self._maintain(self._restore, payload.decode(errors="replace"))
+            # Strings that shared their characters come back as copies, so what fitted before may not fit now.
+            if (used := self._js.context.memory()["malloc_size"]) > self._memory // 2:
+                self._floor = used + _ROOM_AFTER_RESTORE
         else:
             result = self._maintain(self._save if kind == wire.SNAPSHOT else self._variables)
         link.send(wire.DONE, number, result.encode())
@@ -116,13 +120,17 @@ class Worker:
                 self._ask_engine(cell)
             files = [self._origins.add("cell", cell.body)]
             body = js.evaluate(cell.body, files[0])
+            if lost := cell.lost_backslash:
+                if lost.is_refused:
+                    return json.dumps({"kind": "syntax", "message": lost.message})
+                self._send_part(json.dumps(f"[{lost.message}]\n"))
             self._declare(b" ".join(cell.names).decode(), args)
             if cell.functions:
                 files.append(self._origins.add("cell", cell.functions))
                 js.evaluate(cell.functions, files[1])
         except JSException as error:
             return _failure("syntax", error, cell)
-        js.context.set_memory_limit(self._memory + self._slack)
+        js.context.set_memory_limit(max(self._memory, self._floor) + self._slack)
         self._stoppable = True
         self._start(body)
         if not self._event_loop():
@@ -191,11 +199,12 @@ class Worker:
         finally:
             self._stoppable = False
             self._next_heartbeat = math.inf
+            self._origins.drop_trees()
             js.gc_threshold = threshold
             js.recover()
 
     def _lift_memory_limit(self) -> None:
-        self._js.context.set_memory_limit(2 * self._memory + 512 * _MIB)
+        self._js.context.set_memory_limit(max(2 * self._memory, self._floor) + 512 * _MIB)
 
     def _should_stop(self) -> bool:
         if not self._stoppable:
@@ -208,8 +217,7 @@ class Worker:
 
     def _send_part(self, text: str) -> None:
         self._link.send(wire.PART, self._request, text.encode())
-        self._parts += 1
-        if self._stoppable and self._parts <= _EAGER_PARTS:
+        if self._stoppable and self._next_heartbeat == math.inf:  # a cell's log must not die with a killed worker
             self._link.flush()
 
     def _send_call(self, number: int, call: str) -> bool:
@@ -235,5 +243,8 @@ def _failure(kind: str, error: Exception, cell: Cell | None = None) -> str:
     if cell and (place := re.search(r":(\d+):\d+", stack)):
         lines = cell.code.rstrip().split(b"\n")
         number = min(int(place[1]), len(lines))
-        message += f"\n    at line {number}: {lines[number - 1].decode().strip()[:200]}\n{cell.hint()}"
+        line = lines[number - 1].decode().strip()
+        if len(line) > _SHOWN_OF_LINE:  # whole words only: half a secret would not be redacted
+            line = line[:_SHOWN_OF_LINE].rpartition(" ")[0]
+        message += f"\n    at line {number}: {line}\n{cell.hint()}"
     return json.dumps({"kind": kind, "message": message.rstrip()})

@@ -1,8 +1,33 @@
 // Wrappers for the host functions that need more than JSON in and out. `call` is the raw host call of that name.
 ({
+  // How a record is printed, if it has the shape of a result. Going by shape survives a filter and a snapshot.
+  [Symbol.for("show")]: (record) => {
+    const fits = (types, ...optional) =>
+      Object.entries(types).every(([key, type]) => typeof record[key] === type) &&
+      Object.keys(record).every((key) => Object.hasOwn(types, key) || optional.includes(key));
+    if (fits({ path: "string", line: "number", text: "string" }, "context")) {
+      return [record.path, record.line, record.text].join(record.context ? "-" : ":");
+    }
+    if (!("code" in record && fits({ stdout: "string", stderr: "string" }, "code", "timedOut", "job"))) return;
+    const { code, stdout, stderr, timedOut, job } = record;
+    const running = code === null && job != null;
+    const state = timedOut ? "timed out" : running ? `still running as job ${job}` : `exit code ${code}`;
+    const ended = (text) => (text === "" || text.endsWith("\n") ? text : text + "\n");
+    return `${ended(stdout)}${ended(stderr)}[${state}]`;
+  },
+
+  write:
+    (call) =>
+    async (path, text, ...rest) => {
+      if (text === undefined || (typeof text === "string" && /^undefined\r?\n?$/.test(text))) {
+        throw new TypeError("write: the text is undefined, so nothing was written. Check where it comes from");
+      }
+      return (await call(path, text, ...rest)) ?? undefined;
+    },
+
   // JSON has no `undefined`, and a cell that ends with one of these should not print `null`.
   ...Object.fromEntries(
-    ["write", "edit", "plan"].map((name) => [
+    ["edit", "plan"].map((name) => [
       name,
       (call) => async (...args) => (await call(...args)) ?? undefined,
     ]),

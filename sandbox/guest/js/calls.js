@@ -1,22 +1,15 @@
 // Host calls: promises that the daemon settles. Only so many are with it at once, and the rest wait their turn here.
-({ MAX_CALLS, MAX_CALLS_IN_FLIGHT, MAX_PAYLOAD, sendCall }) => {
+({ MAX_CALLS, MAX_CALLS_IN_FLIGHT, MAX_PAYLOAD, sendCall, toJson }) => {
   const sent = new Map();
   let queue = [];
   let head = 0;
   let count = 0;
   let lastId = 0;
 
-  function toHost(_, value) {
-    if (typeof value === "string") return value.toWellFormed();
-    if (!(value instanceof RegExp)) return value;
-    const flags = value.flags.replace(/[^ims]/g, "");
-    return (flags && `(?${flags})`) + value.source.toWellFormed();
-  }
-
   function encode(name, args) {
     while (args.length && args.at(-1) === undefined) args.pop();
-    const json = JSON.stringify([name, args], toHost);
-    // Only a key can still hold half of a surrogate pair.
+    const json = toJson([name, args]);
+    // Half of a surrogate pair is not text that the daemon could use.
     if (!json.includes("\\ud")) return json;
     return json.replace(/\\\\|\\ud[89a-f]../g, (found) => (found.length > 2 ? "\ufffd" : found));
   }

@@ -1,7 +1,7 @@
 // One cell from start to finish. The worker calls start, then step until that returns null, then report.
 // It always calls finish, which runs none of the user's code and leaves nothing of the cell to run later.
 (lib) => {
-  const { classify, clip, display, print, settlement } = lib;
+  const { classify, clip, display, print, settlement, toJson } = lib;
   const MAX_REJECTIONS = 5;
   const unhandled = new Map();
   let promise = null;
@@ -16,7 +16,7 @@
   const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
   return {
-    variables: () => JSON.stringify(lib.variableNames().map((name) => name.toWellFormed())),
+    variables: () => toJson(lib.variableNames().map((name) => name.toWellFormed())),
     start(body) {
       promise = body();
       promise.then(
@@ -48,9 +48,9 @@
       }
       if (state === "fulfilled") return "null";
       if (state === "pending") {
-        return JSON.stringify({ kind: "runtime", message: "The cell awaits a promise that nothing is left to settle" });
+        return toJson({ kind: "runtime", message: "The cell awaits a promise that nothing is left to settle" });
       }
-      return JSON.stringify(value === null && nullMeansMemory ? { kind: "memory" } : classify(value, files));
+      return toJson(value === null && nullMeansMemory ? { kind: "memory" } : classify(value, files));
     },
     finish(failed, outOfMemory, stopped) {
       promise = outcome = null;

@@ -1,5 +1,6 @@
 // Prints a value readably, much as Node does. Accessors of the user's objects are named, not run.
-({ className, describe, isObject, kindOf, peek, settlement, sourceOf }) => {
+(lib) => {
+  const { className, describe, isObject, kindOf, peek, settlement, sourceOf } = lib;
   const WIDTH = 100;
   const MAX_DEPTH = 10;
   const MAX_VALUES = 1_000_000; // shared objects can make a small graph print without end
@@ -29,6 +30,31 @@
       items = Array.from(rows, (_, row) => items.slice(row * perLine, (row + 1) * perLine).join(", "));
     }
     return `${open}\n${indent}  ${items.join(`,\n${indent}  `)}\n${indent}${close}`;
+  }
+
+  /** A copy of a plain object that holds only primitives, else undefined. */
+  function flat(value) {
+    if (!isObject(value) || kindOf(value) !== "Object" || Object.getPrototypeOf(value) !== Object.prototype) return;
+    const copy = { __proto__: null };
+    for (const key of Object.keys(value)) {
+      const found = describe(value, key);
+      if (!("value" in found) || isObject(found.value)) return;
+      copy[key] = found.value;
+    }
+    return copy;
+  }
+
+  /** The glue's text for what has the shape of a host function's result, or of a list of them. */
+  function asText(value) {
+    const show = lib.glue[Symbol.for("show")];
+    if (!show || !isObject(value)) return;
+    const isList = kindOf(value) === "Array";
+    const lines = [];
+    for (let i = 0; i < (isList ? value.length : 1); i++) {
+      const record = flat(isList ? describe(value, i)?.value : value);
+      if (!record || (lines[i] = show(record)) === undefined) return;
+    }
+    return lines.length ? lines.join("\n") : undefined;
   }
 
   function inspect(root) {
@@ -116,5 +142,5 @@
     return show(root, "");
   }
 
-  return { inspect, display: (value) => (typeof value === "string" ? value : inspect(value)) };
+  return { inspect, display: (value) => (typeof value === "string" ? value : (asText(value) ?? inspect(value))) };
 };

@@ -166,7 +166,7 @@
     /** Returns what is missing, as JSON. */
     restore(json) {
       const snapshot = read(json);
-      if (typeof snapshot === "string") return JSON.stringify([`all variables (${snapshot})`.toWellFormed()]);
+      if (typeof snapshot === "string") return lib.toJson([`all variables (${snapshot})`.toWellFormed()]);
       const stride = snapshot.version === 1 ? 0 : 1;
       const { decode, failures } = rebuild(snapshot.heap, stride);
       if (failures.size) spread(failures, JSON.parse(json).heap, stride); // the first copy has become the objects
@@ -179,7 +179,7 @@
       }
       for (const [name] of lost) if (!(name in globalThis)) define(name, undefined);
       lib.shadowed(false); // the cells that shadowed them were told
-      return JSON.stringify(lost.map(([name, reason]) => `${name} (${reason})`.toWellFormed()));
+      return lib.toJson(lost.map(([name, reason]) => `${name} (${reason})`.toWellFormed()));
     },
   };
 };

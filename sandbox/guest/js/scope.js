@@ -2,6 +2,18 @@
 // variable of the same name shadows them, deleting it uncovers them, and syncing them never touches a variable.
 ({ describe, glue, hostCall, isObject }) => {
   const tools = {};
+  // The engine would say only "not a function". These stay out of sight: they are inherited, and not enumerable.
+  const foreign =
+    "exec_command shell_command run_command shell bash exec write_stdin apply_patch str_replace edit_file read_file write_file list_dir readFile writeFile view_image update_plan";
+  const refusal = (name) => ({
+    value() {
+      throw new ReferenceError(`tools.${name} is not defined`);
+    },
+  });
+  Object.setPrototypeOf(
+    tools,
+    Object.create(Object.prototype, Object.fromEntries(foreign.split(" ").map((name) => [name, refusal(name)]))),
+  );
   const provided = { tools, args: {} };
   Object.setPrototypeOf(globalThis, provided);
 
