@@ -83,12 +83,23 @@ def parent_of(path: str, create: bool = False, umask: int | None = None) -> Iter
         for name in path.split("/")[1:-1]:
             if create:
                 with suppress(FileExistsError):
-                    os.mkdir(name, 0o777 & ~(umask or 0), dir_fd=folder)
+                    os.mkdir(name, dir_fd=folder)
+                    if umask is not None:
+                        _apply_umask(name, folder, umask)
             folder, outer = os.open(name, flags, dir_fd=folder), folder
             os.close(outer)
         yield folder
     finally:
         os.close(folder)
+
+
+def _apply_umask(name: str, folder: int, umask: int) -> None:
+    """To a new folder, in place of the daemon's own."""
+    made = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+    try:
+        os.fchmod(made, os.fstat(made).st_mode & stat.S_ISGID | 0o777 & ~umask)
+    finally:
+        os.close(made)
 
 
 def load(path: str, limit: int = MOST_BYTES) -> bytes:

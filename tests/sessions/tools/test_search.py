@@ -136,3 +136,24 @@ async def test_a_search_outside_the_workspace_asks(work, tmp_path):
 async def test_a_bad_search_names_the_cause(work, options, cause):
     with pytest.raises(ToolError, match=cause):
         await files_with(FakeContext(work), **options)
+
+
+@pytest.mark.parametrize("pattern", ["app/[slug]/*.tsx", r"app/\[slug\]/*.tsx", "**/[slug]/page.tsx", "alias/*.tsx"])
+async def test_a_folder_with_brackets_or_behind_a_symlink_is_found_by_its_name(work, pattern):
+    (work / "app/[slug]").mkdir(parents=True)
+    (work / "app/[slug]/page.tsx").write_text("needle")
+    os.symlink("app/[slug]", work / "alias")
+    context = FakeContext(work)
+    assert await glob(context, pattern) == await files_with(context, glob=pattern) == ["app/[slug]/page.tsx"]
+
+
+async def test_a_pattern_through_a_symlink_out_of_the_workspace_asks(work):
+    with pytest.raises(ToolError, match="denied"):
+        await glob(FakeContext(work), "linked/*.py")
+
+
+async def test_grep_marks_the_lines_that_are_only_context(work):
+    (work / "c").write_text("1\n2-x\nhit\n4:y\n5\n6\nhit\n")
+    found = await grep(FakeContext(work), "hit", context=1)
+    expected = [(2, "2-x", True), (3, "hit", False), (4, "4:y", True), (6, "6", True), (7, "hit", False)]
+    assert found == [Match("c", *row) for row in expected]
