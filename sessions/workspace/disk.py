@@ -1,0 +1,149 @@
+"""Reads and puts versions. All of it blocks.
+
+No symlink is followed, in any part of a path: a command may have planted one that leads out of the workspace.
+"""
+
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from sessions.workspace.versions import LARGEST_FILE, Gap, Version, digest_of
+
+STAGED = b".turnd-restoring.tmp"
+ABSENT = (FileNotFoundError, NotADirectoryError)
+CLOCK_TICK_NS = 20_000_000
+COARSE_TICK_NS = 2_000_000_000  # of a file system whose times are whole seconds
+
+HoldsSecret = Callable[[bytes], bool]
+
+
+def is_staged(name: bytes) -> bool:
+    """Whether it is one of turnd's temporary files."""
+    return name.startswith(b".turnd-") and name.endswith(b".tmp")
+
+
+@contextmanager
+def opened_folder(path: bytes, create: bool = False) -> Iterator[int]:
+    flags = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
+    folder = os.open("/", flags)
+    try:
+        for name in filter(None, path.split(b"/")):
+            if create:
+                with suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=folder)
+            folder, outer = os.open(name, flags, dir_fd=folder), folder
+            os.close(outer)
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def names_in(folder: int) -> list[bytes]:
+    readable = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=folder)
+    try:
+        return [os.fsencode(name) for name in os.listdir(readable)]
+    finally:
+        os.close(readable)
+
+
+def stamp_of(status: os.stat_result) -> int:
+    """It differs after any change to the file, except within one tick of its clock."""
+    return hash((status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+def is_before(file_time_ns: int, moment_ns: int) -> bool:
+    """Whether a write at that moment is sure to get a later time."""
+    return moment_ns - file_time_ns > (CLOCK_TICK_NS if file_time_ns % 10**9 else COARSE_TICK_NS)
+
+
+def uncopied(status: os.stat_result, gap: Gap) -> Version:
+    return Version(status.st_mode, b"%d %d %d" % (status.st_ino, status.st_size, status.st_mtime_ns), gap)
+
+
+def read_in(
+    folder: int, name: bytes, status: os.stat_result, holds_secret: HoldsSecret
+) -> tuple[Version | None, bytes]:
+    """The version and its content. A socket, pipe or device counts as nothing."""
+    mode = status.st_mode
+    if stat.S_ISDIR(mode):
+        return Version(mode), b""
+    if status.st_size > LARGEST_FILE:
+        return uncopied(status, "large"), b""
+    try:
+        if stat.S_ISREG(mode):
+            file = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+            try:
+                content = os.read(file, status.st_size + 1)
+                while len(content) < status.st_size and (more := os.read(file, status.st_size)):
+                    content += more
+            finally:
+                os.close(file)
+        elif stat.S_ISLNK(mode):
+            content = os.readlink(name, dir_fd=folder)
+        else:
+            return None, b""
+    except FileNotFoundError:
+        return None, b""
+    except OSError:
+        return uncopied(status, "unreadable"), b""
+    if holds_secret(content):
+        return uncopied(status, "secret"), b""
+    return Version(mode, digest_of(content)), content
+
+
+def read(path: bytes, holds_secret: HoldsSecret) -> tuple[Version | None, bytes]:
+    parent, name = os.path.split(path)
+    try:
+        with opened_folder(parent) as folder:
+            return read_in(folder, name, os.lstat(name, dir_fd=folder), holds_secret)
+    except ABSENT:
+        return None, b""
+    except PermissionError:
+        return Version(stat.S_IFREG, gap="unreadable"), b""
+
+
+def put(path: bytes, version: Version, content: bytes) -> None:
+    """Make the path hold this version, in one step. A folder that is in the way must be removed first."""
+    parent, name = os.path.split(path)
+    with opened_folder(parent, create=True) as folder:
+        if version.is_folder:
+            with suppress(FileExistsError):
+                os.mkdir(name, dir_fd=folder)
+            with opened_folder(path) as made:
+                os.chmod(f"/proc/self/fd/{made}", stat.S_IMODE(version.mode))
+            return
+        try:
+            _stage(folder, name, version, content)
+            os.replace(STAGED, name, src_dir_fd=folder, dst_dir_fd=folder)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(STAGED, dir_fd=folder)
+
+
+def _stage(folder: int, name: bytes, version: Version, content: bytes) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(STAGED, dir_fd=folder)
+    if stat.S_ISLNK(version.mode):
+        os.symlink(content, STAGED, dir_fd=folder)
+        return
+    with open(os.open(STAGED, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
+        file.write(content)
+        file.flush()
+        with suppress(OSError):  # it is new, or only root could give it away
+            old = os.lstat(name, dir_fd=folder)
+            os.fchown(file.fileno(), old.st_uid, old.st_gid)
+        os.fchmod(file.fileno(), stat.S_IMODE(version.mode))
+
+
+def remove(path: bytes, version: Version) -> None:
+    parent, name = os.path.split(path)
+    with suppress(*ABSENT), opened_folder(parent) as folder:
+        (os.rmdir if version.is_folder else os.unlink)(name, dir_fd=folder)
+
+
+def sweep(path: bytes) -> None:
+    """Remove the temporary files that a killed daemon left in this folder."""
+    with suppress(*ABSENT, PermissionError), opened_folder(path) as folder:
+        for name in filter(is_staged, names_in(folder)):
+            os.unlink(name, dir_fd=folder)

@@ -1,0 +1,126 @@
+"""What git ignores in a folder, whether or not it is in a repository. All of it blocks."""
+
+import os
+import stat
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cached_property
+
+from sessions.workspace import disk
+from sessions.workspace.git import GitError, git, listed
+from sessions.workspace.repository import folders_from_root
+from sessions.workspace.versions import LARGEST_IGNORED_FILE
+
+Matcher = Callable[[bytes], bool | None]  # of a relative path, which ends in / for a folder; None: no pattern fits
+
+
+def matcher(lines: Iterable[str]) -> Matcher:
+    from pathspec import GitIgnoreSpec, Pattern  # late: 15 ms that most daemons need not spend at their start
+
+    patterns: list[Pattern] = []
+    for line in lines:
+        with suppress(ValueError):  # git skips a malformed pattern too
+            patterns += GitIgnoreSpec.from_lines([line], backend="simple").patterns
+    spec = GitIgnoreSpec(patterns, backend="simple")
+    return lambda path: spec.check_file(os.fsdecode(path)).include
+
+
+def _lines(path: bytes) -> list[str]:
+    with suppress(OSError):
+        status = os.stat(path)
+        if stat.S_ISREG(status.st_mode) and status.st_size <= LARGEST_IGNORED_FILE:
+            with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+                return file.read().splitlines()
+    return []
+
+
+def _stamp(path: bytes) -> int | None:
+    try:
+        return disk.stamp_of(os.stat(path))
+    except OSError:
+        return None
+
+
+class Ignores:
+    """It reads each file of rules once. `is_current` says when a new one is needed."""
+
+    def __init__(self, root: bytes) -> None:
+        self._root = root
+        self._repository = next(map(os.fsencode, folders_from_root(os.fsdecode(root))), None)
+        self._rules: dict[bytes, Matcher | None] = {}
+        self._stamps: dict[bytes, int | None] = {}
+        self._tracked: set[bytes] = set()  # files that git tracks although a rule fits them, and their folders
+        self._index_stamp: int | None = -1  # -1: they have not been needed
+
+    def is_current(self) -> bool:
+        if any(_stamp(path) != stamp for path, stamp in self._stamps.items()):
+            return False
+        return self._index_stamp == -1 or not self._reread_index()
+
+    def forget(self, folder: bytes) -> None:
+        self._rules.pop(os.path.join(folder, b".gitignore"), None)
+
+    def ignores(self, path: bytes, is_folder: bool) -> bool:
+        if not (self._fits(path + b"/" * is_folder) or (is_folder and self._ignores_itself(path))):
+            return False
+        if self._index_stamp == -1 and self._repository:
+            self._reread_index()
+        return path not in self._tracked
+
+    def is_only_for_tracked(self, folder: bytes) -> bool:
+        """Whether it is an ignored folder that is looked into because git tracks something in it."""
+        return folder in self._tracked
+
+    def is_tracked(self, path: bytes) -> bool:
+        return path in self._tracked
+
+    def _fits(self, path: bytes) -> bool:
+        top, folder = self._repository or self._root, path.rstrip(b"/")
+        sources = []
+        while folder != top:
+            folder = os.path.dirname(folder)
+            sources.append((folder, os.path.join(folder, b".gitignore")))
+        for base, file in (*sources, *((top, file) for file in self._git_files[1:])):
+            if file not in self._rules:
+                if not file.startswith(self._root + b"/") or not file.endswith(b"/.gitignore"):  # no scan sees it
+                    self._stamps[file] = _stamp(file)
+                self._rules[file] = matcher(lines) if (lines := _lines(file)) else None
+            if (rules := self._rules[file]) and (verdict := rules(path[len(base) :].lstrip(b"/"))) is not None:
+                return verdict
+        return False
+
+    def _ignores_itself(self, folder: bytes) -> bool:
+        """As a virtualenv or a tool's cache does."""
+        return [line for line in _lines(folder + b"/.gitignore") if line and line[0] != "#"] == ["*"]
+
+    @cached_property
+    def _git_files(self) -> list[bytes]:
+        """The repository's index, then its files of rules that are outside the working tree."""
+        if not self._repository:
+            return []
+        config = os.environb.get(b"XDG_CONFIG_HOME") or os.path.expanduser(b"~/.config")
+        default = b"--default=" + config + b"/git/ignore"
+        try:
+            found = git(self._root, "rev-parse", "--git-path", "index", "--git-path", "info/exclude")
+            found += git(self._root, "config", "--path", default, "core.excludesFile")
+        except GitError:  # it is a plain folder, as far as can be told
+            return []
+        return [os.path.join(self._root, line) for line in found.splitlines()]
+
+    def _reread_index(self) -> bool:
+        """Returns whether the tracked files differ now."""
+        known, stamp = self._tracked, _stamp(self._git_files[0]) if self._git_files else None
+        if stamp == self._index_stamp:
+            return False
+        self._index_stamp, self._tracked = stamp, set()
+        with suppress(GitError):  # a damaged index tracks nothing
+            for path in listed(self._root, "--cached", "--ignored", "--exclude-standard") if stamp else ():
+                self._tracked.add(path := os.path.join(self._root, path))
+                while (path := os.path.dirname(path)) != self._root and self._is_ignored_at_any_level(path):
+                    self._tracked.add(path)
+        return self._tracked != known
+
+    def _is_ignored_at_any_level(self, folder: bytes) -> bool:
+        if folder in self._tracked or self._fits(folder + b"/") or self._ignores_itself(folder):
+            return True
+        return (parent := os.path.dirname(folder)) != self._root and self._is_ignored_at_any_level(parent)

@@ -1,0 +1,185 @@
+"""Carries changes over to files that may have changed since: for undo, redo and merge alike. All of it blocks.
+
+Invariants:
+1. A plan touches no file. It keeps the content of all that it would overwrite.
+2. `carry_out` can be cut short at any point and run again.
+"""
+
+import os
+import stat
+import tempfile
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from sessions.workspace import disk
+from sessions.workspace.git import GitError, git
+from sessions.workspace.ledger import Ledger
+from sessions.workspace.versions import Change, Version, digest_of, is_binary, shown
+
+
+def merge_text(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+    """None if the two sides conflict."""
+    if any(map(is_binary, (base, ours, theirs))):
+        return None
+    with tempfile.TemporaryFile() as first, tempfile.TemporaryFile() as second, tempfile.TemporaryFile() as third:
+        names = []
+        for file, content in ((first, ours), (second, base), (third, theirs)):
+            file.write(content)
+            file.flush()
+            names.append(f"/proc/{os.getpid()}/fd/{file.fileno()}")
+        try:
+            return git(b"/", "merge-file", "--stdout", "--quiet", *names, users_config=False)
+        except GitError:  # without git, any two changes to one file conflict
+            return None
+
+
+def _is_folder(version: Version | None) -> bool:
+    return version is not None and version.is_folder
+
+
+class Plan:
+    def __init__(self, ledger: Ledger, holds_secret: disk.HoldsSecret, force: bool = False) -> None:
+        self._ledger, self._holds_secret, self._force = ledger, holds_secret, force
+        self._found: dict[bytes, Version | None] = {}
+        self._planned: dict[bytes, Version | None] = {}
+        self.conflicts: list[bytes] = []
+
+    @property
+    def changes(self) -> list[Change]:
+        planned = (Change(path, self._found[path], version) for path, version in sorted(self._planned.items()))
+        return [change for change in planned if change.before != change.after]
+
+    def add(self, changes: Iterable[Change]) -> list[Change]:
+        """Plan these changes, in order. Returns them as they will really be."""
+        real = []
+        for change in changes:
+            current = self._now(change.path)
+            result = self._carried_over(change, current)
+            self._planned[change.path] = result
+            real.append(change if result == current else Change(change.path, current, result))
+        for change in sorted(real, key=lambda change: change.path, reverse=True):
+            self._check_room(change.path)
+        return real
+
+    def add_with_folders(self, changes: Sequence[Change], root: bytes) -> None:
+        """For changes to files alone: as git does, make the folders that they need and remove those that they empty."""
+        needed: set[bytes] = set()
+        emptied: set[bytes] = set()
+        for change in changes:
+            folder = change.path
+            while (folder := os.path.dirname(folder)) != root:
+                (needed if change.after else emptied).add(folder)
+        self.add(change for change in changes if not change.after)
+        self.add(Change(path, now, None) for path in emptied - needed if _is_folder(now := self._now(path)))
+        mode = os.stat(root).st_mode | stat.S_IRWXU
+        self.add(Change(path, None, Version(mode)) for path in sorted(needed) if self._now(path) is None)
+        self.add(change for change in changes if change.after)
+
+    def _now(self, path: bytes) -> Version | None:
+        if path not in self._found:
+            version, content = disk.read(path, self._holds_secret)
+            if version and version.has_content and not self._ledger.has(version):
+                self._ledger.keep(version, content)
+            self._found[path] = version
+        return self._planned.get(path, self._found[path])
+
+    def _carried_over(self, change: Change, current: Version | None) -> Version | None:
+        base, wanted = change.before, change.after
+        if current in (base, wanted):
+            return wanted
+        if base and current and not current.gap and stat.S_IFMT(base.mode) == stat.S_IFMT(current.mode):
+            if wanted and stat.S_IFMT(wanted.mode) == stat.S_IFMT(base.mode):
+                if (digest := self._merged(base, current, wanted)) is not None:
+                    return Version(wanted.mode if current.mode == base.mode else current.mode, digest)
+            elif current.digest == base.digest:
+                return wanted
+        if current and wanted and current.digest == wanted.digest and _is_folder(current) == wanted.is_folder:
+            return current
+        if current is None and _is_folder(base) and _is_folder(wanted):
+            return None
+        if not self._force or (current and current.gap):
+            self.conflicts.append(change.path)
+            return current
+        return wanted
+
+    def _merged(self, base: Version, current: Version, wanted: Version) -> bytes | None:
+        if current.digest in (base.digest, wanted.digest):
+            return wanted.digest
+        if wanted.digest == base.digest:
+            return current.digest
+        old, ours, theirs = (self._ledger.load(version) for version in (base, current, wanted))
+        if old is None or ours is None or theirs is None or not stat.S_ISREG(base.mode):
+            return None
+        if (merged := merge_text(old, ours, theirs)) is None:
+            return None
+        self._ledger.keep(Version(base.mode, digest := digest_of(merged)), merged)
+        return digest
+
+    def _check_room(self, path: bytes) -> None:
+        planned, found = self._planned[path], self._found[path]
+        if found and found.is_folder and not _is_folder(planned) and self._has_children(path):
+            if planned:
+                self.conflicts.append(path)
+            self._planned[path] = found  # someone else's files are in it
+        elif planned and planned != found:
+            parent = os.path.dirname(path)
+            while (holder := self._now(parent)) is None:
+                parent = os.path.dirname(parent)
+            if not holder.is_folder and parent != b"/":
+                self.conflicts.append(path)
+
+    def _has_children(self, path: bytes) -> bool:
+        try:
+            with disk.opened_folder(path) as folder:
+                children = [os.path.join(path, name) for name in disk.names_in(folder)]
+        except OSError:
+            return True
+        return any(self._planned.get(child, True) for child in children)
+
+
+def carry_out(ledger: Ledger, changes: Sequence[Change], holds_secret: disk.HoldsSecret) -> dict[bytes, str]:
+    """Make a plan's changes. Returns the paths that were left, with the reason."""
+    left: dict[bytes, str] = {}
+
+    def attempt(change: Change, version: Version | None) -> None:
+        try:
+            current, _ = disk.read(change.path, holds_secret)
+            if current == version:
+                return
+            if current and current != change.before and not (current.is_folder and _is_folder(change.after)):
+                if current != change.after:
+                    left[change.path] = "it was changed meanwhile"
+            elif version:
+                content = ledger.load(version) if version.has_content else b""
+                if content is None:
+                    raise OSError("the copy is gone")
+                disk.put(change.path, version, content)
+            elif current:
+                disk.remove(change.path, current)
+        except OSError as error:
+            left[change.path] = error.strerror or str(error)
+
+    def writable(folder: Version | None) -> Version | None:
+        return folder and Version(folder.mode | stat.S_IRWXU)
+
+    for change in changes:
+        if _is_folder(change.before) and change.before != writable(change.before):
+            with suppress(OSError):  # what then fails inside it is reported
+                if disk.read(change.path, holds_secret)[0] == change.before:
+                    disk.put(change.path, Version(change.versions[0].mode | stat.S_IRWXU), b"")
+    changes = [Change(c.path, writable(c.before), c.after) if _is_folder(c.before) else c for c in changes]
+    for change in reversed(changes):
+        if change.before and (change.after is None or change.before.is_folder != change.after.is_folder):
+            attempt(change, None)
+    for change in changes:
+        if change.after and change.path not in left:
+            attempt(change, writable(change.after) if change.after.is_folder else change.after)
+    for change in reversed(changes):
+        if _is_folder(change.after) and change.path not in left:
+            attempt(change, change.after)
+    return left
+
+
+def notes_on(left: dict[bytes, str], most: int = 20) -> list[str]:
+    notes = [f"{shown(path)} was left as it is: {why}" for path, why in list(left.items())[:most]]
+    return notes + [f"and {len(left) - most:,} more were left"] * (len(left) > most)

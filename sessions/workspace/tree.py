@@ -1,0 +1,290 @@
+"""A workspace as its last scan found it, with a private copy of each file. All of it blocks.
+
+Invariants:
+1. A scan reports what differs from the scan before. Its caller records that and calls `save` in one transaction.
+2. The copies are in one file that only grows, and is not synced. Each is checked against its digest when it is read.
+3. While changes count, a folder stays ignored or not as it was. So a changed .gitignore neither creates nor deletes.
+"""
+
+import os
+import stat
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct
+
+from sessions.workspace import disk
+from sessions.workspace.ignores import Ignores
+from sessions.workspace.ledger import Ledger, encode
+from sessions.workspace.repository import STAND_IN_MODE
+from sessions.workspace.versions import LARGEST_IGNORED_FILE, Change, Version, digest_of
+from sessions.workspace.watch import Watch
+
+MOST_FILES = 100_000
+MOST_BYTES = 1 << 30
+WATCHED_FROM = 100  # files; fewer are quicker to look at than to watch
+SLACK_BYTES = 16 << 20
+UNSETTLED = 0  # the stamp of a file that must be read again at the next scan
+
+
+class TooLarge(Exception):
+    def __init__(self) -> None:
+        super().__init__(
+            f"the workspace has over {MOST_FILES:,} files or {MOST_BYTES >> 30} GiB that git does not ignore"
+        )
+
+
+class Entry(Struct, array_like=True, gc=False):
+    version: Version
+    stamp: int = UNSETTLED
+    offset: int = 0  # of its copy
+    size: int = 0
+
+
+class Found(Struct, gc=False):
+    change: Change
+    at_ns: int  # when it happened, at the latest
+
+
+Entries = dict[bytes, Entry]
+_decode_entries = msgspec.msgpack.Decoder(Entries).decode
+
+
+def copies_path(folder: str, root: bytes) -> str:
+    return os.path.join(folder, digest_of(root).hex()[:32] + ".copies")
+
+
+def discard(ledger: Ledger, folder: str, root: bytes) -> None:
+    ledger.run("DELETE FROM folders WHERE root = ?", root)
+    with suppress(FileNotFoundError):
+        os.unlink(copies_path(folder, root))
+
+
+class Tree:
+    def __init__(
+        self, ledger: Ledger, folder: str, root: bytes, own: Iterable[bytes], holds_secret: disk.HoldsSecret
+    ) -> None:
+        """`own` are turnd's folders, which are left out. The owner calls `close`."""
+        self.root = root
+        self._ledger, self._own, self._holds_secret = ledger, frozenset(own), holds_secret
+        self._copies = open(os.open(copies_path(folder, root), os.O_RDWR | os.O_CREAT, 0o600), "r+b", 1 << 18)  # noqa: SIM115
+        self._end = self._copies.seek(0, os.SEEK_END)
+        rows = ledger.run("SELECT path, entries FROM folders WHERE root = ?", root)
+        self._folders: dict[bytes, Entries] = {path: _decode_entries(entries) for path, entries in rows}
+        self._files = self._bytes = 0
+        self.secret_files: frozenset[bytes] = frozenset()
+        for path, entries in self._folders.items():
+            for name, entry in entries.items():
+                if entry.version.gap == "secret":
+                    entry.stamp, self.secret_files = UNSETTLED, self.secret_files | {os.path.join(path, name)}
+                self._files, self._bytes = self._files + 1, self._bytes + entry.size
+                if entry.offset + entry.size > self._end:  # a power cut took its copy
+                    entry.stamp, entry.offset = UNSETTLED, -1
+        self._ignores = Ignores(root)
+        self._rules_changed = False
+        self._watch: Watch | None = None
+        self._can_watch = True
+        self._root_inode = self._scanned_ns = 0
+        self._linked: set[tuple[bytes, bytes]] = set()  # a write through another name makes no event here
+        self._unsaved: set[bytes] = set()
+        self._found: list[Found] | None = None
+        self._places: dict[bytes, Entry] = {}  # of the contents in what the last scan found
+
+    @property
+    def is_wasteful(self) -> bool:
+        return self._end > 2 * self._bytes + SLACK_BYTES
+
+    @property
+    def is_unsaved(self) -> bool:
+        return bool(self._unsaved)
+
+    def close(self) -> None:
+        self._stop_watching()
+        with suppress(OSError):  # the disk is full; the copies are checked when they are read
+            self._copies.close()
+
+    def scan(self, counts: bool, check_cancelled: Callable[[], None]) -> list[Found]:
+        """Returns the changes if they count. After an exception, the tree is fit only to be closed."""
+        self._found, self._places, self._check_cancelled = [] if counts else None, {}, check_cancelled
+        started_ns = time.time_ns()
+        touched = self._touched()
+        if touched is not None:
+            self._visit_all(touched)
+        if not counts and (self._rules_changed or not self._ignores.is_current()):
+            self._ignores, self._rules_changed, touched = Ignores(self.root), False, None
+        if touched is None:
+            self._visit_all({self.root: None})
+        if not counts and self._rules_changed:
+            return self.scan(counts, check_cancelled)
+        self._copies.flush()
+        found, self._found = self._without_moves_in(self._found or []), None
+        self._scanned_ns = started_ns
+        return found
+
+    def save(self) -> None:
+        for path in self._unsaved:
+            if path in self._folders:
+                row = (self.root, path, encode(self._folders[path]))
+                self._ledger.run("INSERT OR REPLACE INTO folders VALUES (?, ?, ?)", *row)
+            else:
+                self._ledger.run("DELETE FROM folders WHERE root = ? AND path = ?", self.root, path)
+        self._unsaved.clear()
+
+    def load(self, version: Version) -> bytes | None:
+        """The content of a version that the last scan reported, unless it has been found to hold a secret since."""
+        entry = self._places[version.digest]
+        content = os.pread(self._copies.fileno(), entry.size, max(entry.offset, 0))
+        return content if digest_of(content) == version.digest and not self._holds_secret(content) else None
+
+    def _touched(self) -> dict[bytes, set[bytes]] | None:
+        """None: anything may have changed."""
+        inode, self._root_inode = self._root_inode, os.stat(self.root).st_ino if os.path.isdir(self.root) else 0
+        if self._watch is None:
+            return None
+        touched = self._watch.touched()
+        if touched is None or inode != self._root_inode or not self._watch.covers(self.root):
+            return None
+        for folder, name in self._linked:
+            touched.setdefault(folder, set()).add(name)
+        return touched
+
+    def _start_watching(self) -> bool:
+        if self._watch or not self._can_watch or self._files < WATCHED_FROM:
+            return False
+        try:
+            self._watch = Watch()
+        except OSError:
+            self._can_watch = False
+        return self._can_watch
+
+    def _stop_watching(self) -> None:
+        if self._watch:
+            self._watch.close()
+        self._watch, self._can_watch = None, False
+
+    def _visit_all(self, wanted: dict[bytes, set[bytes]] | dict[bytes, None]) -> None:
+        """Look at some names in each folder, or, for None, at all that is under it."""
+        due = sorted(wanted.items(), reverse=True)
+        while due:
+            path, names = due.pop()
+            if names is not None and path not in self._folders:
+                continue
+            self._check_cancelled()
+            try:
+                with disk.opened_folder(path) as folder:
+                    due += ((inner, None) for inner in self._visit(path, folder, names))
+            except disk.ABSENT:
+                self._drop_all(path, time.time_ns())
+            except PermissionError:  # what is known of it stays, so that it does not count as deleted
+                continue
+            if self._start_watching():
+                due = [(self.root, None)]
+
+    def _visit(self, path: bytes, folder: int, names: Iterable[bytes] | None) -> list[bytes]:
+        """Returns the folders to go into."""
+        if path not in self._folders:
+            self._unsaved.add(path)
+        entries, inner = self._folders.setdefault(path, {}), []
+        if names is None:
+            if self._watch:
+                try:
+                    self._watch.add(path, folder)
+                except PermissionError:
+                    raise
+                except OSError:
+                    self._stop_watching()
+            names = {*disk.names_in(folder), *entries}
+        for name in sorted(names):
+            old = entries.get(name)
+            try:
+                status = os.lstat(name, dir_fd=folder)
+            except FileNotFoundError:
+                self._set(path, name, None, os.fstat(folder).st_ctime_ns)
+                continue
+            if status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode):
+                self._linked.add((path, name))
+            if old and old.stamp == disk.stamp_of(status):
+                continue
+            if name == b".git" or disk.is_staged(name) or stat.S_IMODE(status.st_mode) & ~stat.S_ISGID == STAND_IN_MODE:
+                continue
+            if name == b".gitignore":
+                self._ignores.forget(path)
+            new = self._look_at(path, folder, name, status, old)
+            self._set(path, name, new, status.st_ctime_ns)
+            if new and new.version.is_folder and not new.version.gap:
+                inner.append(os.path.join(path, name))
+        return inner
+
+    def _look_at(
+        self, parent: bytes, folder: int, name: bytes, status: os.stat_result, old: Entry | None
+    ) -> Entry | None:
+        is_folder = stat.S_ISDIR(status.st_mode)
+        only_tracked = self._ignores.is_only_for_tracked(parent)
+        if is_folder or only_tracked or status.st_size > LARGEST_IGNORED_FILE:
+            path = os.path.join(parent, name)
+            if old and self._found is not None and is_folder == old.version.is_folder:
+                is_ignored = old.version.gap == "ignored"
+            elif only_tracked:
+                is_ignored = not self._ignores.is_tracked(path)
+            else:
+                is_ignored = path in self._own or self._ignores.ignores(path, is_folder)
+            if is_ignored:
+                return Entry(Version(stat.S_IFDIR, gap="ignored") if is_folder else disk.uncopied(status, "ignored"))
+        is_settled = not is_folder and disk.is_before(status.st_ctime_ns, time.time_ns())
+        version, content = disk.read_in(folder, name, status, self._holds_secret)
+        if version is None:
+            return None
+        entry = Entry(version, disk.stamp_of(status) if is_settled else UNSETTLED, self._end, len(content))
+        if old and old.version.digest == version.digest and old.offset >= 0:
+            entry.offset = old.offset
+        else:
+            self._end += self._copies.write(content)
+        return entry
+
+    def _set(self, parent: bytes, name: bytes, new: Entry | None, at_ns: int) -> None:
+        entries = self._folders[parent]
+        old = entries.get(name)
+        if new == old:
+            return
+        self._unsaved.add(parent)
+        if new:
+            entries[name] = new
+        else:
+            del entries[name]
+            self._linked.discard((parent, name))
+        self._files += bool(new) - bool(old)
+        self._bytes += (new.size if new else 0) - (old.size if old else 0)
+        if self._files > MOST_FILES or self._bytes > MOST_BYTES:
+            raise TooLarge
+        before, after = old.version if old else None, new.version if new else None
+        if before == after:
+            return
+        if before and before.is_folder and not (after and after.is_folder and not after.gap):
+            self._drop_all(os.path.join(parent, name), at_ns)
+        if after and after.gap == "secret":
+            self.secret_files |= {os.path.join(parent, name)}
+        elif before and before.gap == "secret":
+            self.secret_files -= {os.path.join(parent, name)}
+        if name == b".gitignore" and self._scanned_ns:
+            self._rules_changed = True
+        if self._found is not None:
+            self._places |= {entry.version.digest: entry for entry in (new, old) if entry}
+            self._found.append(Found(Change(os.path.join(parent, name), before, after), at_ns))
+
+    def _drop_all(self, folder: bytes, at_ns: int) -> None:
+        if folder in self._folders:
+            for name in list(self._folders[folder]):
+                self._set(folder, name, None, at_ns)
+            del self._folders[folder]
+            self._unsaved.add(folder)
+
+    def _without_moves_in(self, found: list[Found]) -> list[Found]:
+        """An old file that turns up with a moved folder was not made by anyone, so deleting it would undo nothing."""
+        left = {each.change.before.digest for each in found if each.change.before}
+        for each in found:
+            new = None if each.change.before else each.change.after
+            if new and new.has_content and new.digest not in left and disk.is_before(each.at_ns, self._scanned_ns):
+                each.change = Change(each.change.path, None, Version(new.mode, new.digest, "moved in"))
+        return found
