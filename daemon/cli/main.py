@@ -13,7 +13,10 @@ from daemon.cli.parser import parse
 
 def main() -> int:
     _open_closed_streams()
-    argv = sys.argv[1:] or (["chat"] if os.isatty(0) and os.isatty(1) else [])
+    argv = sys.argv[1:]
+    has_chat_options = argv and argv[0].startswith("-") and argv[0] not in ("-h", "--help", "--version")
+    if has_chat_options or (not argv and os.isatty(0) and os.isatty(1)):
+        argv.insert(0, "chat")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a character that a model wrote
     try:

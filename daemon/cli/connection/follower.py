@@ -122,9 +122,9 @@ class Follower:
                     self._unended.pop(event["turnId"], None)
                 return event
 
-    def history(self, after: int = 0) -> Iterator[Json]:
+    def history(self, after: int = 0, *, shows: bool = True) -> Iterator[Json]:
         """Attach, and give the stored events past `after`."""
-        latest = self.attach(after)["seq"]
+        latest = self.attach(after, shows=shows)["seq"]
         while after < latest:
             if event := self.next_event():
                 after = event["seq"]
@@ -178,7 +178,8 @@ def _last_turn(follower: Follower, latest: int) -> list[Json]:
     """The `turn.queued` event of the turn that ended last, if any, found by reading ever more of the log's end."""
     span = 64
     while True:
-        marks = [e for e in follower.history(max(0, latest - span)) if e["type"] in ("turn.queued", "turn.ended")]
+        recent = follower.history(max(0, latest - span), shows=False)
+        marks = [e for e in recent if e["type"] in ("turn.queued", "turn.ended")]
         found = [e for e in marks if e["type"] == "turn.queued" and e["turnId"] == marks[-1]["turnId"]]
         if found or span >= latest:
             return found
