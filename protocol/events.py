@@ -100,6 +100,7 @@ class TurnStarted(Wire, tag="turn.started"):
     mode: Mode
     resumed: bool = False
     deadline: float | None = None  # when its `timeoutMs` runs out, in seconds since the epoch
+    situation: str | None = None  # the date and the repository's state, as the model is told them
 
 
 class TurnWaiting(Wire, tag="turn.waiting"):

@@ -100,6 +100,7 @@ class History:
         self._turn_id: str | None = None
         self._eval_code: str | None = None
         self._mode: Mode | None = None
+        self._situation: str | None = None
         self._text: list[str] = []
         self._thought: list[str] = []
         self.unanswered: dict[str, events.ToolCall] = {}
@@ -157,7 +158,7 @@ class History:
                 self._queued[entry.turn_id] = event
             case events.TurnStarted() if entry.turn_id in self._queued:
                 self._turn_id = entry.turn_id
-                self._start(self._queued.pop(entry.turn_id), event.mode)
+                self._start(self._queued.pop(entry.turn_id), event.mode, event.situation)
             case events.ReplyEnded():
                 text, thought = "".join(self._text), "".join(self._thought)
                 self._text, self._thought = [], []
@@ -209,7 +210,7 @@ class History:
         else:
             self._add(UserMessage((_aside(text),)))
 
-    def _start(self, queued: events.TurnQueued, mode: Mode) -> None:
+    def _start(self, queued: events.TurnQueued, mode: Mode, situation: str | None) -> None:
         self._eval_code = queued.code
         if queued.prompt is None or queued.command:
             return
@@ -222,7 +223,9 @@ class History:
         # Said here and not in the system prompt, where a change would cost the whole cached prefix.
         if mode != (self._mode or "ask"):
             parts.append(_aside(_mode_note(mode)))
-        self._mode = mode
+        if situation and situation != self._situation:
+            parts.append(_aside(situation))
+        self._mode, self._situation = mode, situation
         self._add(UserMessage(tuple(parts)))
 
     def _take_result(self, ended: events.CallEnded) -> None:
@@ -274,5 +277,5 @@ class History:
         self.tokens = sum(map(estimate_tokens, self.messages))
         self.result_tokens = sum(map(_droppable_tokens, self.messages))
         self.reminders = set()
-        if self._mode not in (None, "ask"):
-            self.messages[0] = UserMessage((*summary.parts, _aside(f"The mode is {self._mode}.")))
+        facts = [self._situation, None if self._mode in (None, "ask") else f"The mode is {self._mode}."]
+        self.messages[0] = UserMessage((*summary.parts, *(_aside(fact) for fact in facts if fact)))

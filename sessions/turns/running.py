@@ -11,6 +11,7 @@ from protocol.events import Failure, TurnEnded
 from sandbox.types import SandboxUnavailable
 from sessions.agent.loop import Agent, AgentFailed
 from sessions.agent.model import Model
+from sessions.agent.situation import situation
 from sessions.cache.environment import Environment, WorkspaceGone
 from sessions.cache.reload import Reloader, ReloadIncomplete
 from sessions.providers.catalog import NO_PROVIDER
@@ -62,7 +63,8 @@ class RunningTurn:
         settings = turn.inherited or environment.settings
         if turn.progress.mode is None:
             session.change(model=queued.model)
-        turn.begin(turn.mode or queued.mode or session.mode(settings))
+        today = situation(session.record.workspace) if queued.prompt is not None else None
+        turn.begin(turn.mode or queued.mode or session.mode(settings), today)
         if queued.command == "reload":
             for line in (*await reloader.reload(), "Reloaded the config and the extensions."):
                 turn.notify(line)

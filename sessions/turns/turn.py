@@ -104,12 +104,12 @@ class Turn:
         self._move("launch")
         return True
 
-    def begin(self, mode: Mode) -> None:
+    def begin(self, mode: Mode, situation: str | None = None) -> None:
         """Also what a turn does when its wait is over."""
         self.mode = mode
         if self.deadline is None and self.queued.timeout_ms is not None:
             self.deadline = time.time() + self.queued.timeout_ms / 1000
-        self.emit(events.TurnStarted(mode, self.progress.mode is not None, self.deadline))
+        self.emit(events.TurnStarted(mode, self.progress.mode is not None, self.deadline, situation))
         if self._phase == "starting":  # it may have been told to stop meanwhile
             self._move("begin")
 
