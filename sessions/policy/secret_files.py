@@ -1,0 +1,139 @@
+"""Keeps the secrets of a project's dotenv and key files known, while the files come and change.
+
+A look compares the stamps of known files, and of those that the caller names. New files elsewhere are found by the
+stamps of all folders: at every look in a small project, and in a large one as often as 5% of the time allows.
+"""
+
+import os
+import re
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+
+import trio
+
+from sessions.policy import credentials
+from sessions.secrets import SHORTEST, Secret, Secrets, key_lines
+
+DOTENV = (
+    r"(?i)(?!.*\.(example|sample|template|dist|[jt]s|py)$)(\.env([._-].*)?|.*\.env|\.(envrc|flaskenv|npmrc|dev\.vars))"
+)
+KEY_FILE = r"(?i).*\.(pem|key|p8|asc)|id_\w+|[^.]*(key|secret|credential|account|adminsdk)[^.]*(\.(json|txt|ya?ml))?"
+CANDIDATE = f"{DOTENV}|{KEY_FILE.removeprefix('(?i)')}"
+# Other people's code, whose keys are test data, and build output.
+SKIPPED = frozenset({".git", "node_modules", "site-packages", "__pycache__", "target", ".cache", ".tox", ".gradle"})
+MOST_FOLDERS = 20_000
+MOST_KEY_FILES = 100
+MOST_NAMED = 32
+MOST_BYTES = 256 << 10
+FEW = 32  # so many stamps cost less than a hop to a thread
+SWEEP_SHARE = 0.05
+TICK_NS = 20_000_000  # a second change within one tick of the kernel's clock leaves the stamp as it was
+
+Stamp = tuple[int, int, int] | None
+UNSETTLED = (0, 0, 0)
+
+
+class SecretFiles:
+    """One for each cached session. It does nothing until its first look."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        self._secrets = secrets
+        self._folders: dict[str, Stamp] = {}
+        self._files: dict[str, Stamp] = {}
+        self._key_files = 0
+        self._next_sweep = 0.0
+        self._looking = trio.Lock()
+
+    async def look(self, roots: Iterable[str], text: str = "", cwd: str = "/", home: str = "~") -> None:
+        """Learn from what is under `roots`, and from the files that `text`, a path or a command, names."""
+        words = dict.fromkeys([text[:4096], *islice(re.findall(r"[\w./~@+-]+", text[:4096]), 4 * MOST_NAMED)])
+        paths = (
+            os.path.join(cwd, home + word[1:] if word[:2] == "~/" else word) for word in words if word[:1] not in "-"
+        )
+        named = list(islice(filter(os.path.isfile, paths), MOST_NAMED))
+        async with self._looking:
+            for root in roots:
+                self._folders.setdefault(root, UNSETTLED)
+            sweeps = len(self._folders) <= FEW or time.monotonic() >= self._next_sweep
+            stamps = self._files | self._folders if sweeps else self._files
+            if len(stamps) <= 2 * FEW and not any(_changed(stamps)):
+                self._learn(named)
+            else:
+                await trio.to_thread.run_sync(self._update, sweeps, named)
+
+    def _update(self, sweeps: bool, named: list[str]) -> None:
+        if sweeps:
+            began = time.thread_time()
+            pending = deque(_changed(self._folders))
+            self._next_sweep = time.monotonic() + (time.thread_time() - began) / SWEEP_SHARE
+            while pending:
+                pending += self._list(pending.popleft())
+        changed = list(_changed(self._files))
+        self._files |= {path: _settled(path) for path in changed}
+        self._learn(changed + named)
+
+    def _list(self, folder: str) -> Iterator[str]:
+        """Take note of its files, and yield its folders that are new."""
+        self._folders[folder] = _settled(folder)
+        if self._folders[folder] is None:
+            del self._folders[folder]
+        is_candidate = re.compile(CANDIDATE).fullmatch
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                if not entry.is_dir(follow_symlinks=False):
+                    if is_candidate(entry.name) and entry.path not in self._files:
+                        self._watch(entry.path, entry.name)
+                elif entry.name == ".git":
+                    self._files.setdefault(entry.path + "/config", UNSETTLED)  # a remote's URL may hold a token
+                elif (
+                    entry.name not in SKIPPED and entry.path not in self._folders and len(self._folders) < MOST_FOLDERS
+                ):
+                    self._folders[entry.path] = UNSETTLED
+                    yield entry.path
+
+    def _watch(self, path: str, name: str) -> None:
+        """Folders are listed from the top, so a tree of test keys does not crowd out the project's own."""
+        if not re.fullmatch(DOTENV, name):
+            self._key_files += 1
+            if self._key_files > MOST_KEY_FILES:
+                return
+        self._files[path] = UNSETTLED
+
+    def _learn(self, paths: list[str]) -> None:
+        if paths:
+            self._secrets.learn([secret for path in paths for secret in _secrets_in(path)])
+
+
+def _secrets_in(path: str) -> Iterator[Secret]:
+    if not os.path.isfile(path):  # opening a pipe would block
+        return
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MOST_BYTES)
+    except OSError:  # then no tool can read it either
+        return
+    yield from (Secret(content[start:end].decode()) for start, end in key_lines(content) if end - start >= SHORTEST)
+    if re.fullmatch(DOTENV, os.path.basename(path)):
+        yield from credentials.in_dotenv(content.decode("utf-8-sig", "replace"))
+    elif path.endswith("/.git/config"):
+        yield from credentials.in_urls(content.decode(errors="replace"))
+
+
+def _changed(stamps: dict[str, Stamp]) -> Iterator[str]:
+    return (path for path, stamp in list(stamps.items()) if _stamp(path) != stamp)
+
+
+def _stamp(path: str) -> Stamp:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return max(status.st_ctime_ns, status.st_mtime_ns), status.st_ino, status.st_size
+
+
+def _settled(path: str) -> Stamp:
+    stamp = _stamp(path)
+    return UNSETTLED if stamp and abs(time.time_ns() - stamp[0]) < TICK_NS else stamp
