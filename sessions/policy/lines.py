@@ -131,8 +131,12 @@ class Line:
 
 def _is_allowed(part: Part, patterns: list[str]) -> bool:
     # `ls*` must not match `ls=1 rm x`: only a rule that starts with an assignment allows one.
-    usable = [pattern for pattern in patterns if not part.assignments or re.match(r"\w+=", pattern)]
-    return any(rules.fits_command(pattern, text) for text in {part.text, part.unwrapped.text} for pattern in usable)
+    return any(
+        rules.fits_command(pattern, spelling.text)
+        for spelling in (part, part.unwrapped if part.words else part)
+        for pattern in patterns
+        if not spelling.assignments or re.match(r"\w+=", pattern)
+    )
 
 
 def _may_show(access: Access, path: str) -> bool:

@@ -49,6 +49,8 @@ class Policy:
         """
         self.mode = mode
         self.temp = ""  # the folder behind the jail's /tmp, once there is one
+        self.readable: Sequence[str] = ()  # resolved folders that are free to read, such as those of skills
+        self.guarded: Sequence[str] = ()  # resolved files that are protected, since they act outside the jail
         self._folders = folders
         self.paths = paths
         self._permissions = permissions
@@ -80,6 +82,8 @@ class Policy:
             return ALLOW
         if self._is_own(resolved_path) or _has_protected_name(resolved_path) or _has_protected_name(named):
             return Decision("ask", f"{resolved_path} is protected: it belongs to git or turnd")
+        if any(is_within(resolved_path, guarded) for guarded in self.guarded):
+            return Decision("ask", f"{resolved_path} is protected: it holds rules, or a hook runs it")
         if self._path_rule(self._allowing("write"), resolved_path):
             return ALLOW
         obstacle = self._outside(resolved_path)
@@ -175,7 +179,7 @@ class Policy:
         return Decision("ask", f"no rule allows {subject}", (offered,) if offered else ())
 
     def _judge_read(self, path: str, whole_folder: bool) -> Decision:
-        if self.mode == "yolo" or self._is_temp(path):
+        if self.mode == "yolo" or self._is_temp(path) or any(is_within(path, each) for each in self.readable):
             return ALLOW
         if self._is_own(path):
             return Decision("ask", f"{path} is protected: it belongs to turnd")

@@ -39,6 +39,9 @@ WRITING_OPTIONS = {
 FIND_WRITES = {"-delete", "-fprint", "-fprint0", "-fprintf", "-fls"}
 FIND_RUNS = {"-exec", "-execdir", "-ok", "-okdir"}
 XARGS_VALUES = {"-I", "-n", "-P", "-d", "-L"}
+QUERIES = (
+    r"[\w.+-]+ --version|go (version|env)|(node|npm) -v|(pip3? (list|show|freeze)|npm ls|gofmt -[ld])( [\w@./-]+)*"
+)
 PRINTS_LINES = r"(?:(?:\d+|\$)(?:,(?:\+?\d+|\$))?p;? ?)+"
 
 
@@ -50,7 +53,7 @@ def reads(part: Part) -> bool:
     """Whether it looks as if it would work with nothing writable and no network."""
     part = part.unwrapped
     program, arguments = program_of(part), [unquote(word) for word in part.words[1:]]
-    if not program or (arguments == ["--version"] and re.fullmatch(r"[\w.+-]+", program)):
+    if not program or re.fullmatch(QUERIES, " ".join(part.words)):
         return True
     match program:
         case "git":

@@ -39,8 +39,10 @@ PLAIN = {
 # What follows these is itself a command.
 RUNNERS = (
     r"(?:npx(?: -y| --yes)?|bunx|uvx|(?:npm|pnpm|yarn|bundle) exec|(?:uv|poetry|pipenv|pdm|hatch|pipx) run"
-    r"|(?:\S*/)?python[\d.]* -m) "
+    r"|(?:\S*/)?python[\d.]*(?: -m|(?= manage\.py ))) "
 )
+# These only say in which part of the project the subcommand works.
+SCOPES = {"--filter", "-F", "-C", "--prefix", "--dir", "-w", "--workspace", "--cwd"}
 # After these comes another subcommand.
 GROUPS = (
     r"(?:gh|glab|aws|az|gcloud) \S+|uv (?:pip|tool|python)|docker (?:compose|image|container|volume|network|system)"
@@ -79,6 +81,8 @@ def _telling_words(words: list[str]) -> int:
         return 0
     if program in PLAIN:
         return 1
+    if len(words) > 3 and words[3] not in SCOPES and words[1] in SCOPES and is_literal(words[2]):
+        return (kept := _telling_words([words[0], *words[3:]])) and kept + 2
     count = 3 if re.fullmatch(GROUPS, " ".join([program, *words[1:2]])) else 2
     subcommands = words[1:count]
     if len(words) < count or not all(re.fullmatch(r"[a-z][a-z0-9:_-]*", word) for word in subcommands):

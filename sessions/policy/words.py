@@ -12,6 +12,11 @@ _LITERAL = rf"(?!~)(?:{_INERT}|[^\\'\"$`*?\[{{<>(])*+"
 _LITERAL_OR_GLOB = rf"(?!~)(?:{_INERT}|[^\\'\"$`{{<>(])*+"
 # Wrappers that change how long or how gently a command runs, and nothing else.
 _TIMING = r"(?:(?:time|nohup|nice|timeout (?:--foreground )?[\d.]+[smhd]?) (?!-))*"
+# Variables that change how a program reports, and not which code it runs.
+_COSMETIC = (
+    r"(CI|TZ|LANG|LC_ALL|TERM|COLUMNS|NO_COLOR|FORCE_COLOR|RUST_BACKTRACE|RUST_LOG|PYTHON(UNBUFFERED|DONTWRITEBYTECODE))"
+    r"=[\w/.,=-]*|GIT_EDITOR=true"
+)
 
 
 class Part(Struct, frozen=True):
@@ -27,9 +32,10 @@ class Part(Struct, frozen=True):
 
     @property
     def unwrapped(self) -> "Part":
-        """Without `time`, `timeout 60` and the like in front."""
+        """Without `time`, `timeout 60`, `CI=1` and the like in front."""
+        assignments = [each for each in self.assignments if not re.fullmatch(_COSMETIC, each)]
         wrappers = re.match(_TIMING, " ".join(self.words[:8]))
-        return Part(self.assignments, self.words[len(wrappers[0].split()) if wrappers else 0 :], self.fed)
+        return Part(assignments, self.words[len(wrappers[0].split()) if wrappers else 0 :], self.fed)
 
 
 def unquote(word: str) -> str:

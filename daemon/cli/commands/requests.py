@@ -2,12 +2,12 @@
 
 from argparse import Namespace
 
-from daemon.cli.connection.follower import Follower
+from daemon.cli.connection.follower import Follower, workspace
 from daemon.cli.connection.launcher import Launcher
 from daemon.cli.display.renderer import subject_of
 from daemon.cli.errors import CommandError
 from daemon.cli.output import say
-from daemon.cli.parser import Option, command, session_flags, session_or_latest
+from daemon.cli.parser import Option, command, one_of, session_flags, session_or_latest
 from protocol.client import Json
 
 which_request = Option("--request", metavar="ID", help="this request, as `turnd queue` lists it; else the oldest")
@@ -16,12 +16,17 @@ which_request = Option("--request", metavar="ID", help="this request, as `turnd 
 @command("allow what a turn is waiting to do", "turnd approve fix-login --always")
 @session_or_latest
 @which_request
-@Option("--always", action="store_true", help="also allow the request's rules for this session")
+@one_of(
+    Option("--always", action="store_true", help="also allow the request's rules for this session"),
+    Option("--project", action="store_true", help="also allow them for all sessions of this project"),
+)
 def approve(args: Namespace, launcher: Launcher) -> None:
-    request = _respond(args, launcher, "action", "allow_always" if args.always else "allow_once")
+    scope = "project" if args.project else "session" if args.always else ""
+    answers = {"project": "allow_project", "session": "allow_always", "": "allow_once"}
+    request = _respond(args, launcher, "action", answers[scope])
     say(f"Approved: {subject_of(request)}")
-    if args.always and request.get("rules"):
-        say(f"Allowed for this session: {', '.join(request['rules'])}")
+    if scope and request.get("rules"):
+        say(f"Allowed for this {scope}: {', '.join(request['rules'])}")
 
 
 @command(
@@ -54,7 +59,7 @@ _NONE_OPEN = {
 def _respond(args: Namespace, launcher: Launcher, having: str, answer: str, reason: str | None = None) -> Json:
     """Answer the chosen request, or else the oldest, among those that have the field `having`."""
     with Follower(launcher) as follower:
-        follower.find(args.session)
+        follower.find(args.session if args.session or args.latest else _waiting_session(follower, args.request))
         requests: list[Json] = follower.attach()["requests"]
         if args.request:
             requests = [request for request in requests if request["requestId"] == args.request]
@@ -66,3 +71,18 @@ def _respond(args: Namespace, launcher: Launcher, having: str, answer: str, reas
         if not follower.answer(request["requestId"], answer, reason):
             raise CommandError("another client answered first")
     return request
+
+
+def _waiting_session(follower: Follower, request_id: str | None) -> str | None:
+    """The session that is meant when none is named: the one with this request, or the folder's only one that asks."""
+    asking = [item for item in follower.call("_turnd/inbox", {})["items"] if item["requests"]]
+    if request_id:
+        asking = [item for item in asking if any(each["requestId"] == request_id for each in item["requests"])]
+    elif asking:
+        here = {each["sessionId"] for each in follower.call("_turnd/sessions", {"cwd": workspace()})["sessions"]}
+        asking = [item for item in asking if item["sessionId"] in here]
+    if len(asking) > 1:
+        for item in asking:
+            say(f"{item['name'] or item['sessionId'][:8]}: {subject_of(item['requests'][0])}")
+        raise CommandError(f"{len(asking)} sessions are waiting, so nothing was answered: name one with -s")
+    return asking[0]["sessionId"] if asking else None

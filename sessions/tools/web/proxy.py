@@ -166,16 +166,22 @@ class Proxy:
 
     async def _ask(self, approval: Approval, decision: Decision) -> None:
         approval.refusal = f"it needs the rule {' and '.join(decision.rules)}, and nobody could be asked"
+        is_answer = True
         try:
             if self._approve:
                 await self._approve(Action(new_action_id(), "fetch", f"connect to {approval.place}"), decision)
                 approval.refusal = ""
         except ToolError as error:
             approval.refusal = f"{error}; it needs the rule {' and '.join(decision.rules)}"
+        except Exception as error:  # the turn has ended, which is no answer to remember
+            structlog.get_logger().info("a connection could not be asked about", cause=type(error).__name__)
+            is_answer = False
         finally:
             if self.open_approvals == [approval]:
                 self._waited = self.waited
             approval.answered.set()
+        if not is_answer:
+            del self._approvals[decision.rules]
         if approval.refusal:
             self.note(f"turnd's proxy refused the connection to {approval.place}: {approval.refusal}")
 
