@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Literal
 
 import structlog
 import trio
@@ -10,6 +11,8 @@ from daemon.notify import Notifier
 from protocol.paths import Paths
 from sessions.engine import Engine
 
+Why = Literal["stop", "restart", "signal"]
+
 
 class Control:
     def __init__(self, engine: Engine, paths: Paths, notifier: Notifier) -> None:
@@ -17,9 +20,17 @@ class Control:
         self.paths = paths
         self.notifier = notifier
         self.stopping = trio.Event()
+        self.why: Why | None = None
 
-    def shut_down(self, stay_down: bool) -> None:
-        if stay_down:
+    @property
+    def hands_over(self) -> bool:
+        """systemd restarts a unit with the signal that it stops one with, and itself drops what a stopped one left."""
+        return self.why == "restart" or (self.why == "signal" and self.notifier.supervised)
+
+    def shut_down(self, why: Why) -> None:
+        """A stop outranks a restart."""
+        self.why = why if self.why != "stop" else "stop"
+        if why == "stop":
             try:
                 Path(self.paths.stop_marker).touch(0o600)
             except OSError as error:  # a full disk must not make the daemon unstoppable

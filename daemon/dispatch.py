@@ -33,6 +33,8 @@ def _typed(method: Callable[[Connection, Any], Awaitable[object]]) -> Handler:
             raise RpcError(errors.INVALID_PARAMS, redact(f"Invalid params: {str(error)[:500]}")) from None
         except (SettingsError, ProviderError, ReloadIncomplete) as error:
             raise RpcError(errors.REFUSED, redact(str(error))) from None
+        except ImportError as error:
+            raise RpcError(errors.REFUSED, client.engine.advising(f"cannot load {error.name}")) from None
         except StoreError as error:
             raise RpcError(errors.STORE_FAILED, str(error)) from None
 

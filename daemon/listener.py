@@ -15,6 +15,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from protocol.paths import MAX_SOCKET_PATH_BYTES, Paths
 
 SYSTEMD_DESCRIPTOR = 3
+HANDED_OVER = "turnd-"  # starts the names of the descriptors that an earlier daemon left
 RIVAL = "another daemon"  # a client that starts a daemon tries again when its complaint begins so
 
 
@@ -42,26 +43,37 @@ def lock_store(path: str) -> Iterator[None]:
         yield
 
 
+def passed_descriptors(environ: Mapping[str, str]) -> list[tuple[str, int]]:
+    """What systemd passed to this process, with its names."""
+    count = environ.get("LISTEN_FDS", "") if environ.get("LISTEN_PID") == str(os.getpid()) else ""
+    names = environ.get("LISTEN_FDNAMES", "").split(":")
+    indices = range(int(count) if count.isdecimal() else 0)
+    return [(names[index] if index < len(names) else "", SYSTEMD_DESCRIPTOR + index) for index in indices]
+
+
 @contextmanager
 def listening(paths: Paths, environ: Mapping[str, str]) -> Iterator[socket.socket]:
     """A listening socket, closed on exit: the one that systemd passed, or else our own at `paths.socket`."""
-    if environ.get("LISTEN_PID") == str(os.getpid()):
-        with _inherited(environ) as sock:
-            yield sock
-        return
-    check_socket_path(paths.socket)
+    is_activated = environ.get("LISTEN_PID") == str(os.getpid())
+    with _inherited(environ) if is_activated else listening_at(paths.socket) as sock:
+        yield sock
+
+
+@contextmanager
+def listening_at(path: str) -> Iterator[socket.socket]:
+    check_socket_path(path)
     with socket.socket(socket.AF_UNIX) as sock:
         try:
-            bound = _bind(sock, paths.socket)
+            bound = _bind(sock, path)
         except OSError as error:
-            raise ListenError(f"cannot listen on {paths.socket}: {error}") from None
+            raise ListenError(f"cannot listen on {path}: {error}") from None
         try:
             yield sock
         finally:
             # Before closing: while the socket is live, no other daemon can take the name between these two calls.
             with suppress(FileNotFoundError):
-                if os.path.samestat(bound, os.stat(paths.socket)):
-                    os.unlink(paths.socket)
+                if os.path.samestat(bound, os.stat(path)):
+                    os.unlink(path)
 
 
 def check_socket_path(path: str) -> None:
@@ -90,10 +102,11 @@ def umask_of(pid: int) -> int | None:
 
 def _inherited(environ: Mapping[str, str]) -> socket.socket:
     expected = "systemd must pass exactly one listening Unix stream socket; `turnd service install` writes such a unit"
-    if environ.get("LISTEN_FDS") != "1":
+    passed = [descriptor for name, descriptor in passed_descriptors(environ) if not name.startswith(HANDED_OVER)]
+    if len(passed) != 1:
         raise ListenError(expected)
     try:
-        sock = socket.socket(fileno=SYSTEMD_DESCRIPTOR)
+        sock = socket.socket(fileno=passed[0])
     except OSError:
         raise ListenError(expected) from None
     accepts = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)

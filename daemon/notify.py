@@ -9,10 +9,12 @@ import structlog
 import trio
 
 SEND_TIMEOUT_SECONDS = 0.04  # the event loop waits for this only if the manager's queue is full
+STORE_TIMEOUT_SECONDS = 5.0  # descriptors come in bursts, and none may be dropped
 EXIT_ALLOWANCE_MS = 30_000  # after the drain: cancelling what is left, saving snapshots, closing the store
 
 _SYSTEMD_VARIABLES = frozenset(
     {
+        "FDSTORE",
         "INVOCATION_ID",
         "JOURNAL_STREAM",
         "LISTEN_FDNAMES",
@@ -58,19 +60,26 @@ class Notifier:
     def stopping(self, drain_ms: int) -> None:
         self._send(f"STOPPING=1\nEXTEND_TIMEOUT_USEC={(drain_ms + EXIT_ALLOWANCE_MS) * 1000}")
 
+    def store_descriptor(self, name: str, descriptor: int) -> None:
+        """Have systemd pass it to the next daemon. Unpolled, since a finished job's pipe still holds its output."""
+        self._send(f"FDSTORE=1\nFDPOLL=0\nFDNAME={name}", descriptor)
+
+    def forget_descriptor(self, name: str) -> None:
+        self._send(f"FDSTOREREMOVE=1\nFDNAME={name}")
+
     async def feed_watchdog(self) -> None:
         """Run until cancelled. It runs on the event loop so that a loop that stalls gets the daemon restarted."""
         while self._watchdog_seconds:
             self._send("WATCHDOG=1")
             await trio.sleep(self._watchdog_seconds / 2)
 
-    def _send(self, message: str) -> None:
+    def _send(self, message: str, *descriptors: int) -> None:
         if not self.supervised:
             return
         try:
             with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
-                sock.settimeout(SEND_TIMEOUT_SECONDS)
+                sock.settimeout(STORE_TIMEOUT_SECONDS if message.startswith("FD") else SEND_TIMEOUT_SECONDS)
                 sock.connect(self._address)
-                sock.send(message.encode())
+                socket.send_fds(sock, [message.encode()], descriptors)
         except OSError as error:
             log.warning("systemd was not notified", message=message, error=str(error))

@@ -3,9 +3,9 @@
 import gc
 import os
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
-from daemon.listener import ListenError, listening, lock_store
+from daemon.listener import ListenError, listening, listening_at, lock_store
 from protocol.paths import Paths
 
 
@@ -19,7 +19,10 @@ def serve(db: str | None) -> int:
         try:
             claims.enter_context(lock_store(store))
             # Listening comes before the slow imports, so that clients queue up instead of polling.
-            listener = claims.enter_context(listening(paths, environ))
+            listeners = [claims.enter_context(listening(paths, environ))]
+            if len(paths.sockets) > 1:
+                with suppress(ListenError):  # the state folder's file system may not hold sockets
+                    listeners.append(claims.enter_context(listening_at(paths.spare_socket)))
         except ListenError as error:
             print(f"turnd: {error}", file=sys.stderr)
             return 1
@@ -28,4 +31,4 @@ def serve(db: str | None) -> int:
 
         gc.freeze()
         gc.enable()
-        return run(paths, environ, store, listener, claims.close)
+        return run(paths, environ, store, listeners, claims.close)

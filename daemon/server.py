@@ -34,21 +34,22 @@ class Server:
         self._methods = all_methods()
         self._log = structlog.get_logger()
 
-    async def run(self, listener: socket.socket) -> None:
+    async def run(self, listeners: list[socket.socket]) -> None:
         """Serve until told to stop, then drain."""
         engine, notifier, paths = self._control.engine, self._control.notifier, self._control.paths
         Path(paths.stop_marker).unlink(missing_ok=True)
         async with trio.open_nursery() as nursery:
             await nursery.start(self._follow_signals, nursery)
             nursery.start_soon(notifier.feed_watchdog)
-            nursery.start_soon(self._accept, listener, nursery)
+            for listener in listeners:
+                nursery.start_soon(self._accept, listener, nursery)
             notifier.ready()
             self._log.info("serving", pid=os.getpid(), store=paths.store)
             await self._control.stopping.wait()
 
             self._log.info("draining")
             notifier.stopping(engine.drain_ms)
-            await engine.stop()
+            await engine.stop(hand_over=self._control.hands_over)
             with trio.move_on_after(LAST_DELIVERY_S):
                 async with trio.open_nursery() as deliveries:
                     for client in self._clients:
@@ -62,7 +63,7 @@ class Server:
                 if number == signal.SIGHUP:
                     nursery.start_soon(self._reload_on_signal)
                 else:
-                    self._control.shut_down(stay_down=number == signal.SIGINT)
+                    self._control.shut_down("stop" if number == signal.SIGINT else "signal")
 
     async def _reload_on_signal(self) -> None:
         try:

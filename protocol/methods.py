@@ -217,6 +217,7 @@ class InboxItem(Result):
     question: str | None  # what is to be approved or answered, or that the turn needs its client
     request_id: str | None
     is_approval: bool
+    needs_client: bool
     requests: list[dict[str, Any]]  # as in `_turnd/attach`
     error: str | None
     waiting: TurnWaiting | None

@@ -29,5 +29,13 @@ class Paths:
         self.store = os.path.join(self.state_dir, "turnd.db")
         self.log = os.path.join(self.state_dir, "turnd.log")
         self.socket = os.path.join(self.runtime_dir, "turnd.sock")
+        # The daemon listens here too: cron and `su` have no runtime folder, and a logout wipes it.
+        self.spare_socket = os.path.join(self.state_dir, "turnd.sock")
+        # The spare one first, since connecting to it never makes systemd start a second daemon.
+        self.sockets = [
+            path
+            for path in dict.fromkeys((self.spare_socket, self.socket))
+            if path == self.socket or len(os.fsencode(path)) <= MAX_SOCKET_PATH_BYTES
+        ]
         # Exists from a deliberate stop to the next start, so that reconnecting clients leave the daemon down.
-        self.stop_marker = os.path.join(self.runtime_dir, "stopped")
+        self.stop_marker = os.path.join(self.state_dir, "stopped")

@@ -7,6 +7,7 @@ Invariants:
 """
 
 import inspect
+import re
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
@@ -36,6 +37,7 @@ Methods = dict[str, Callable[..., Awaitable[Result]]]
 Message = dict[str, Any]
 
 _encode = msgspec.json.encode
+_ESCAPES = re.compile(rb"\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f][0-9a-f]{2}))", re.IGNORECASE)
 
 
 def method_table(handlers: Mapping[str, Handler]) -> Methods:
@@ -84,12 +86,19 @@ def _nests_too_deep(value: object) -> bool:
     return True
 
 
+def _without_lone_surrogates(line: bytes) -> bytes:
+    """JavaScript writes one where it has cut a text within an emoji. Like any broken character, it becomes U+FFFD."""
+    if b"\\ud" not in line and b"\\uD" not in line:
+        return line
+    return _ESCAPES.sub(lambda found: b"\\ufffd" if found[1] else found[0], line)
+
+
 def _decode(line: bytes | None) -> Any:
     if line is None:
         raise RpcError(errors.INVALID_REQUEST, f"Invalid Request: a message is at most {MAX_MESSAGE_BYTES >> 20} MiB")
     too_deep = RpcError(errors.INVALID_REQUEST, f"Invalid Request: a message nests at most {MAX_NESTING} deep")
     try:
-        value = msgspec.json.decode(line)
+        value = msgspec.json.decode(_without_lone_surrogates(line))
     except RecursionError:
         raise too_deep from None
     except (msgspec.DecodeError, UnicodeError) as error:

@@ -10,7 +10,7 @@ import trio
 from protocol import methods as wire
 from protocol.content import Mode
 from protocol.errors import INVALID_PARAMS, NOT_FOUND, REFUSED, RpcError
-from protocol.events import Rewound, TurnEnded
+from protocol.events import Event, Rewound, TurnEnded
 from sessions.cache.cache import Cache
 from sessions.cache.environment import Environment
 from sessions.cache.reload import Reloader
@@ -59,19 +59,25 @@ class Engine:
         inbox = Inbox(self._store.records, runner)
         self.info, self.inbox = inbox.info, inbox.items
         self.status, self.reap = StatusSampler(services, cache, runner).sample, cache.reaper.sweep
+        self.shared, self.advising = services.shared, services.installation.advising
         self.redact, self.counts, self.store_bytes = services.secrets.redact, services.counts, self._store.database.size
 
         services.nursery.start_soon(self._store.flusher.run)
         services.nursery.start_soon(cache.reaper.run)
-        recover(services, registry, runner)
+        recover(services, registry, cache, runner)
 
     @property
     def drain_ms(self) -> int:
         return self._services.config.settings.turns.drain_ms
 
-    async def stop(self) -> None:
-        """Drain the turns, save every session's variables, and end all workers and commands."""
+    async def stop(self, *, hand_over: bool = False) -> None:
+        """Drain the turns, save every session's variables, and end all processes but the jobs that are handed over."""
         await self._runner.drain(self.drain_ms / 1000)
+        if hand_over:
+            self._services.handover.remember({turn.id: turn.caller for turn in self._runner.all_turns()})
+            await self._cache.hand_over_jobs()
+        else:
+            self._services.handover.dismiss()
         await self._cache.close()
         self._services.tools.abandon()
         try:
@@ -136,8 +142,11 @@ class Engine:
             async with self._between_turns(session) as environment:
                 await environment.variables.save()
         cut = interrupted("The session was forked before this turn ended.")  # it goes on in the original alone
-        endings = [(turn.id, event) for turn in self.turns(session) for event in turn.progress.last_events(cut)]
-        copy = self._registry.copy(session, name, endings, began_at(marks, at) if at else None)
+
+        def endings() -> list[tuple[str, Event]]:
+            return [(turn.id, event) for turn in self.turns(session) for event in turn.progress.last_events(cut)]
+
+        copy = await self._registry.copy(session, name, endings, began_at(marks, at) if at else None)
         if rewound:
             forget_from(self._store, copy, rewound)
         await self._store.flusher.sync()

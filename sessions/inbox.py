@@ -53,6 +53,7 @@ class Inbox:
             question=question,
             request_id=request_id,
             is_approval=is_approval,
+            needs_client=bool(turns) and turns[0].caller is None,
             requests=[entry.params(record.id) for entry in requests],
             error=None if turns else record.error,
             waiting=turns[0].progress.wait if turns else None,

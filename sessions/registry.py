@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -11,7 +12,7 @@ from protocol.methods import Open
 from sessions.services import Services
 from sessions.session import Session
 from sessions.store.log import Log
-from sessions.store.records import NEWEST, Record
+from sessions.store.records import Record
 from sessions.store.seen import SeenFiles
 from sessions.store.snapshots import NOW
 
@@ -61,22 +62,32 @@ class Registry:
         self._services.store.flusher.sync_soon()
         return self.of(record)
 
-    def copy(self, session: Session, name: str | None, endings: list[tuple[str, Event]], before: int | None) -> Session:
+    async def copy(
+        self, session: Session, name: str | None, endings: Callable[[], list[tuple[str, Event]]], before: int | None
+    ) -> Session:
         """A new session with this one's log, closed by `endings`, and its variables, now or `before` a seq."""
         source, store = session.record, self._services.store
-        if name is not None and self._records.by_name(source.workspace, name):
-            raise RpcError(REFUSED, f"there is a session named {name!r} in {source.workspace} already")
-        inherited = {field: getattr(source, field) for field in ("title", "mode", "model")}
+        self._check_name(source.workspace, name)
+        inherited = {field: getattr(source, field) for field in ("title", "mode", "model", "project", "folders")}
         copy, inserting = self._records.draft(source.workspace, "fork", name=name, **inherited)
-        store.database.commit(
-            [
-                inserting,
-                *session.log.copying_to(copy, endings),
-                *store.snapshots.copying(source, copy, before or NOW),
-                SeenFiles(store.database, source.number).copying_to(copy.number),
-            ]
-        )
+        self._records.delete(copy, inserting)  # which takes its number, and lists its log as a stray until it is whole
+        try:
+            rest = await session.log.copy_to(copy, store.bulk, endings)
+            if session.deleted:
+                raise RpcError(REFUSED, "the session was deleted")
+            self._check_name(source.workspace, name)
+            variables = store.snapshots.copying(source, copy, before or NOW)
+            seen = SeenFiles(store.database, source.number).copying_to(copy.number)
+            adopting = ("DELETE FROM strays WHERE session = ?", (copy.number,))
+            store.database.commit([inserting, adopting, *rest, *variables, seen])
+        except BaseException:
+            self._services.spawn(store.bulk.purge, copy.number)
+            raise
         return self.of(copy)
+
+    def _check_name(self, workspace: str, name: str | None) -> None:
+        if name is not None and self._records.by_name(workspace, name):
+            raise RpcError(REFUSED, f"there is a session named {name!r} in {workspace} already")
 
     def recent(self, cwd: str | None, before: tuple[float, int], limit: int) -> list[Record]:
         return self._records.recent(None if cwd is None else normal_workspace(cwd), before, limit)
@@ -90,7 +101,7 @@ class Registry:
             record = self._records.by_external_id(workspace, wanted.channel, wanted.external_id)
             missing = f"no session with the external id {wanted.external_id!r}"
         elif wanted.latest:
-            record, missing = next(iter(self._records.recent(workspace, NEWEST, 1)), None), "no session yet"
+            record, missing = self._records.latest(workspace), "no session yet"
         else:
             return self.create(workspace, wanted.channel), True
         if record is not None:

@@ -42,8 +42,9 @@ class Removal:
                 for child in self._store.records.children(session.record):
                     await self.delete(self._registry.of(child))
                 self._store.records.delete(session.record)
+                await self._store.bulk.purge(session.record.number)
         except StoreError:
-            session.deleted = False
+            session.deleted = self._store.records.by_id(session.id) is None
             raise
 
     async def prune(self, older_than_s: float) -> int:

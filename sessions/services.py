@@ -1,6 +1,6 @@
 """The daemon-wide parts that every session uses."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeVarTuple
@@ -10,6 +10,8 @@ import trio
 
 from protocol.paths import Paths
 from sandbox.forkserver import ForkServer
+from sessions.handover import Carrier, Handover
+from sessions.installation import Installation
 from sessions.providers.transport import Transport
 from sessions.secrets import Secrets
 from sessions.settings.loader import Config
@@ -17,6 +19,7 @@ from sessions.settings.schema import Settings
 from sessions.store.store import Store
 from sessions.tools.toolbox import GLUE, ToolServices
 
+SHARED_ENVIRONS = 8
 Args = TypeVarTuple("Args")
 
 
@@ -28,10 +31,14 @@ class Services:
     paths: Paths
     environ: Mapping[str, str]
     secrets: Secrets
+    carrier: Carrier | None = None
 
     def __post_init__(self) -> None:
         nursery, secrets = self.nursery, self.secrets
         self.counts: Counter[str] = Counter()
+        self.installation = Installation()
+        self.handover = Handover(self.carrier)
+        self._environs: deque[Mapping[str, str]] = deque(maxlen=SHARED_ENVIRONS)
         self.forks = ForkServer(nursery, GLUE)
         self.transport = Transport(nursery, secrets, self.count)
         self.tools = ToolServices(nursery, secrets, self.paths)
@@ -50,6 +57,12 @@ class Services:
 
     def count(self, name: str, amount: int = 1) -> None:
         self.counts[name] += amount
+
+    def shared(self, environ: Mapping[str, str]) -> Mapping[str, str]:
+        """An equal one that is in use already, since a script may leave thousands of turns with the same one."""
+        if environ not in self._environs:
+            self._environs.append(environ)
+        return self._environs[self._environs.index(environ)]
 
     def environ_for(self, client_environ: Mapping[str, str] | None) -> Mapping[str, str]:
         """A client that sent no environment gets the daemon's."""

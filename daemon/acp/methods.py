@@ -21,7 +21,7 @@ LIST_PAGE = 200
 
 async def initialize(client: Connection, params: acp.Initialize) -> object:
     client.capabilities = params.client_capabilities or {}
-    client.own_environ = params.extras.env
+    client.own_environ = params.extras.env and client.engine.shared(params.extras.env)
     if any("\0" in name + value or "=" in name for name, value in (params.extras.env or {}).items()):
         client.own_environ = {}  # its turns must not fall back to the daemon's
         raise RpcError(INVALID_PARAMS, "_meta.turnd.env has a NUL character, or a name with `=`")

@@ -157,5 +157,5 @@ async def trust(client: Connection, params: wire.Trust) -> wire.Trusted:
 
 
 async def shutdown(client: Connection, params: wire.Shutdown) -> wire.ShuttingDown:
-    client.control.shut_down(stay_down=not params.restart)
+    client.control.shut_down("restart" if params.restart else "stop")
     return wire.ShuttingDown(os.getpid())

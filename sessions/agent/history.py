@@ -28,8 +28,10 @@ NOT_RUN = "Error (interrupted): the turn was interrupted before this call ran."
 MODE_NOTES: dict[Mode, str] = {
     "plan": "you can only read. Investigate, then propose a plan",
     "ask": "reads in the workspace are free, and the user is asked about the rest",
-    "auto": "edits in the workspace are free, and so are commands, in a jail with no network and a read-only .git. "
-    "For one that needs more, such as a commit or an install, pass {unjailed: true}, which asks the user",
+    "auto": "edits in the workspace are free, and so are commands, in a jail: it has a private home and /tmp and one "
+    "loopback for the session, and writes only there and in the workspace. Package managers and other HTTP clients "
+    "work (the user is asked once per host), and so does local git. For anything else (push, ssh, sudo, docker) pass "
+    "unjailed: true, which asks the user",
     "yolo": "nothing asks for approval, so take care with what cannot be undone",
 }
 

@@ -75,6 +75,12 @@ class Cache:
         finally:
             self.entries.release(entry)
 
+    async def hand_over_jobs(self) -> None:
+        for entry in self.entries.all():
+            state, descriptors = await entry.environment.toolbox.shell.hand_over()
+            if state is not None:
+                self._services.handover.keep_jobs(entry.session.id, state, descriptors)
+
     async def close(self) -> None:
         """Save every session's variables, and end all workers and commands."""
         with trio.move_on_after(SAVE_ALL_S):

@@ -76,15 +76,18 @@ class Entries:
     def get(self, session: Session) -> CacheEntry | None:
         return self._entries.get(session.id)
 
+    def current(self, session: Session) -> CacheEntry:
+        """The session's entry, made anew if it has none or a condemned one."""
+        if (entry := self.get(session)) and entry.condemned:
+            self.remove(entry)
+        if session.id not in self._entries:
+            self._entries[session.id] = CacheEntry(Environment(self._services, session))
+        return self._entries[session.id]
+
     async def acquire(self, session: Session) -> CacheEntry:
         """Wait for the session's lock. The caller passes the entry to `release`, whatever happens."""
         while True:
-            entry = self.get(session)
-            if entry is not None and entry.condemned:
-                self.remove(entry)
-                entry = None
-            if entry is None:
-                entry = self._entries[session.id] = CacheEntry(Environment(self._services, session))
+            entry = self.current(session)
             if entry.lock.try_acquire():
                 return entry
             self._waiters[session.id] += 1

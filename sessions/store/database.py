@@ -2,14 +2,16 @@
 
 import os
 import sqlite3
-from collections.abc import Iterable, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 from urllib.parse import quote
 
 IN_MEMORY = ":memory:"
 FORMAT = 2
 APPLICATION_ID = 0x7475726E  # "turn"
+OLDEST_SQLITE = (3, 33, 0)
+AUTOCHECKPOINT_PAGES = 16_384  # a last resort: the flusher checkpoints off the event loop
 FULL_CHECK_BYTES = 16 << 20  # reading all of a larger store would hold up every start; `doctor` does that
 
 FORMAT_1 = f"""
@@ -37,6 +39,7 @@ CREATE INDEX sessions_by_use ON sessions (updated_at);
 
 -- position = session number << 32 | seq, so that a log is one range of one b-tree.
 -- A row with `cuts` packs several deltas: their lengths, as JSON. It has the seq of the last one.
+-- Since format 2, a row with no body is a large event, and `cuts` has the first and last seq of its parts.
 CREATE TABLE events (position INTEGER PRIMARY KEY, turn TEXT, cuts BLOB, body BLOB NOT NULL);
 
 -- Both are indexes over `events`, written in the same transactions.
@@ -59,8 +62,9 @@ ALTER TABLE sessions ADD files TEXT NOT NULL DEFAULT '[]';
 ALTER TABLE sessions ADD cost REAL;
 ALTER TABLE sessions ADD outcome TEXT;
 ALTER TABLE sessions ADD error TEXT;
-ALTER TABLE sessions ADD unseen INTEGER NOT NULL DEFAULT 0;
-CREATE INDEX sessions_unseen ON sessions (number) WHERE unseen;
+
+-- Logs without a session: half deleted, or half copied.
+CREATE TABLE strays (session INTEGER PRIMARY KEY);
 
 -- Each file as a session last read or wrote it.
 CREATE TABLE seen (session INTEGER, path BLOB, fingerprint BLOB NOT NULL, PRIMARY KEY (session, path)) WITHOUT ROWID;
@@ -87,7 +91,9 @@ INSERT OR IGNORE INTO snapshot_versions SELECT session, ifnull(
 ), 0, NULL, NULL FROM snapshot_versions;
 DROP VIEW cells;
 DROP TABLE snapshots;
-ALTER TABLE sessions DROP unsaved_cells;
+ALTER TABLE sessions RENAME unsaved_cells TO unseen;  -- dropping a column would need SQLite 3.35
+UPDATE sessions SET unseen = 0;
+CREATE INDEX sessions_unseen ON sessions (number) WHERE unseen;
 
 -- What was spent, by local day. It names no session, and outlives them.
 CREATE TABLE spending (
@@ -141,12 +147,22 @@ def _problem(path: str, thorough: bool) -> str | None:
     return None
 
 
+def _inode_of(path: str) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except OSError:
+        return None
+
+
 class Database:
     """One connection, used on the event loop alone. A commit outlives the process; `Flusher` makes it outlive power."""
 
     def __init__(self, path: str) -> None:
         self.path = path
         self.commits = 0
+        if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+            oldest = ".".join(map(str, OLDEST_SQLITE))
+            raise StoreError(f"this Python has SQLite {sqlite3.sqlite_version}, and turnd needs {oldest} or newer")
         if path != IN_MEMORY and (problem := _problem(path, thorough=False)):
             raise StoreError(problem)
         try:
@@ -157,17 +173,19 @@ class Database:
             (version,) = self._connection.execute("PRAGMA user_version").fetchone()
             if version == 0:
                 self._connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
-            self._connection.executescript("""
-                PRAGMA journal_mode = WAL;
+            if self._connection.execute("PRAGMA journal_mode = WAL").fetchone()[0] not in ("wal", "memory"):
+                raise OSError("its file system cannot hold a write-ahead log; set XDG_STATE_HOME to a local folder")
+            self._connection.executescript(f"""
                 PRAGMA synchronous = NORMAL;
                 PRAGMA secure_delete = ON;
                 PRAGMA cache_size = -1024;
-                PRAGMA wal_autocheckpoint = 16384;  -- a last resort: the flusher checkpoints off the event loop
+                PRAGMA wal_autocheckpoint = {AUTOCHECKPOINT_PAGES};
                 PRAGMA journal_size_limit = 8388608;
             """)
             if steps := "".join(MIGRATIONS[version:]):
                 self._connection.executescript(f"BEGIN; {steps} PRAGMA user_version = {FORMAT}; COMMIT;")
             self.query("SELECT 1 FROM sessions LIMIT 1")  # opens the write-ahead log
+            self._inode = None if path == IN_MEMORY else os.stat(path).st_ino
         except (sqlite3.Error, OSError) as error:
             raise StoreError(f"cannot open the store {path}: {error}") from error
 
@@ -193,6 +211,8 @@ class Database:
 
     def commit(self, statements: Sequence[Statement]) -> None:
         """Run all of the statements, or none."""
+        if self._inode is not None and self._inode != _inode_of(self.path):
+            raise StoreError(f"the store {self.path} was deleted or replaced under the daemon: run `turnd restart`")
         try:
             if len(statements) == 1:
                 self._connection.execute(*statements[0])
@@ -207,6 +227,20 @@ class Database:
             self._connection.execute("BEGIN IMMEDIATE")
             for statement in statements:
                 self._connection.execute(*statement)
+
+    @contextmanager
+    def checkpointed_elsewhere(self) -> Iterator[None]:
+        """Keep the write-ahead log from starting over while another connection's checkpoint gets under way.
+
+        Before SQLite 3.51.3 that race corrupts the store. The log starts over only once all of it has been copied, so
+        this adds a frame that nothing but that checkpoint can copy.
+        """
+        self.query("PRAGMA wal_autocheckpoint = 0")
+        try:
+            self.commit([(f"PRAGMA user_version = {FORMAT}", ())])
+            yield
+        finally:
+            self.query(f"PRAGMA wal_autocheckpoint = {AUTOCHECKPOINT_PAGES}")
 
     def release_pages(self, most: int) -> bool:
         """Take free pages out of the file. Returns whether any are left."""

@@ -54,14 +54,23 @@ class Flusher:
                         self._checkpointed = self._database.commits
                         nursery.start_soon(self.checkpoint)
 
-    async def checkpoint(self) -> None:
+    async def checkpoint(self, *, truncate: bool = False) -> None:
         """Copy the write-ahead log into the main file, which lets the log start over."""
         if self._database.path == IN_MEMORY:
             return
         async with self._checkpointing:
             try:
-                await trio.to_thread.run_sync(self._copy_log, limiter=self._thread)
-            except sqlite3.Error as error:  # the log keeps everything, and the next checkpoint tries again
+                try:
+                    with self._database.checkpointed_elsewhere():
+                        await trio.to_thread.run_sync(self._copy_log, limiter=self._thread)
+                except StoreError:  # the disk is full, so nothing else is being committed that this could hold up
+                    self._database.query("PRAGMA wal_checkpoint(PASSIVE)")
+                if truncate:
+                    self._database.query("PRAGMA wal_checkpoint(TRUNCATE)")
+            except (
+                sqlite3.Error,
+                StoreError,
+            ) as error:  # the log keeps everything, and the next checkpoint tries again
                 structlog.get_logger().warning("checkpoint failed", error=str(error))
 
     async def _sync_log(self, log: int) -> None:

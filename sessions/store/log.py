@@ -8,20 +8,24 @@ Invariants:
 
 import time
 from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from itertools import accumulate, pairwise
 from typing import Any
 
 import msgspec
 import trio
+from msgspec.structs import replace
 
 from protocol.content import text_of
 from protocol.events import Event, Text, Thought, TurnEnded, TurnQueued, TurnSteered
 from sessions.secrets import Secrets
+from sessions.store.bulk import Bulk, copying
 from sessions.store.database import Database, Statement
-from sessions.store.records import Record, changing
+from sessions.store.records import PARTS_FROM, Record, changing
 
 PAGE_ROWS = 256
 PAGE_BYTES = 64 << 10
+PART_BYTES = 1 << 20
 PACK_DELTAS = 1024
 PACK_CHARACTERS = 256 << 10
 TITLE_CHARACTERS = 80
@@ -36,6 +40,7 @@ class Entry(msgspec.Struct, gc=False):
     turn_id: str | None
     event: Event
     body: bytes  # `event` as JSON
+    parts: bytes | None = None  # where a large body is stored
 
     def params(self, session_id: str) -> dict[str, Any]:
         return {"sessionId": session_id, "seq": self.seq, "turnId": self.turn_id, **msgspec.json.decode(self.body)}
@@ -62,6 +67,8 @@ class Log:
         self._run: list[Text | Thought] = []  # the unpacked deltas that end the log, of one type and turn
         self._run_turn: str | None = None
         self._run_characters = 0
+        self._staging = trio.Lock()
+        self._staged: tuple[Event, Entry] | None = None
 
     def append(self, turn_id: str | None, *events: Event, first: Callable[[Entry], None] | None = None) -> list[Entry]:
         """Commit the events together, then show each to `first` and to the watchers."""
@@ -99,9 +106,11 @@ class Log:
         )
         entries: list[Entry] = []
         for position, turn_id, cuts, body in rows:
+            if is_large := not body:
+                body, cuts = self._joined(cuts), None
             entry = Entry(position - self._record.origin, turn_id, _decode(body), body)
             entries += [entry] if cuts is None else _unpack(entry, msgspec.json.decode(cuts), after, merged)
-            if len(entries) >= PACK_DELTAS:
+            if is_large or len(entries) >= PACK_DELTAS:
                 break
         return entries
 
@@ -132,7 +141,7 @@ class Log:
             self._record.horizon,
             turn_id,
         )
-        last = _decode(rows[0][0]) if rows else None
+        last = _decode(rows[0][0]) if rows and rows[0][0] else None
         return last if isinstance(last, TurnEnded) else None
 
     def has_request(self, request_id: str) -> bool:
@@ -145,15 +154,50 @@ class Log:
         )
         return bool(rows)
 
-    def copying_to(self, copy: Record, endings: list[tuple[str, Event]]) -> list[Statement]:
-        """A copy of this log, followed by `endings`: events by turn id that leave the copy no open turn."""
-        sql = "INSERT INTO events SELECT position + ?, turn, cuts, body FROM events WHERE position > ? AND position < ?"
+    async def copy_to(
+        self, copy: Record, bulk: Bulk, endings: Callable[[], list[tuple[str, Event]]]
+    ) -> list[Statement]:
+        """Copy most of this log. Commit the rest, which ends with `endings` by turn id, before the next wait."""
+        origin, horizon, shift = self._record.origin, self._record.horizon, copy.origin - self._record.origin
+        settled, last_part = origin + self.seq - len(self._run), self._last_part()  # a run is packed later
+        await bulk.copy(origin, settled, shift)
+        await bulk.copy(horizon, origin + last_part, shift)
         return [
-            (sql, (copy.origin - self._record.origin, self._record.origin, self._record.horizon)),
-            *(_inserting(copy, self._entry(seq, *ending)) for seq, ending in enumerate(endings, self.seq + 1)),
+            copying(settled, horizon, shift),
+            copying(origin + last_part, origin + self._last_part(), shift),
+            *(_inserting(copy, self._entry(seq, *ending)) for seq, ending in enumerate(endings(), self.seq + 1)),
         ]
 
+    @asynccontextmanager
+    async def staged(self, event: Event, bulk: Bulk) -> AsyncIterator[None]:
+        """Store a large event in parts beforehand, so that appending it within the block holds nobody up."""
+        entry = await trio.to_thread.run_sync(self._entry, 0, None, event)
+        async with self._staging:
+            first = self._last_part() + 1
+            for part, start in enumerate(range(0, len(entry.body), PART_BYTES), first):
+                row = (self._record.origin + part, memoryview(entry.body)[start : start + PART_BYTES])
+                self._database.commit([("INSERT INTO events VALUES (?, NULL, NULL, ?)", row)])
+                await bulk.breathe()
+            self._staged = event, Entry(0, None, entry.event, entry.body, _encode([first, self._last_part()]))
+            try:
+                yield
+            finally:
+                self._staged = None
+
+    def _last_part(self) -> int:
+        origin = self._record.origin
+        sql = "SELECT max(position) FROM events WHERE position > ? AND position < ?"
+        [(last,)] = self._database.query(sql, origin + PARTS_FROM, origin + 2 * PARTS_FROM)
+        return int(last - origin if last else PARTS_FROM)
+
+    def _joined(self, parts: bytes) -> bytes:
+        first, last = (self._record.origin + part for part in msgspec.json.decode(parts))
+        rows = self._database.query("SELECT body FROM events WHERE position BETWEEN ? AND ?", first, last)
+        return b"".join(body for (body,) in rows)
+
     def _entry(self, seq: int, turn_id: str | None, event: Event) -> Entry:
+        if self._staged and self._staged[0] is event:
+            return replace(self._staged[1], seq=seq, turn_id=turn_id)
         body = _encode(event)
         if self._secrets.in_json(body):
             body = _encode(self._redacted(msgspec.to_builtins(event)))
@@ -210,7 +254,8 @@ class Log:
 
 
 def _inserting(record: Record, entry: Entry) -> Statement:
-    return "INSERT INTO events VALUES (?, ?, NULL, ?)", (record.origin + entry.seq, entry.turn_id, entry.body)
+    row = (record.origin + entry.seq, entry.turn_id, entry.parts, b"" if entry.parts else entry.body)
+    return "INSERT INTO events VALUES (?, ?, ?, ?)", row
 
 
 def _unpack(packed: Entry, lengths: list[int], after: int, merged: bool) -> list[Entry]:

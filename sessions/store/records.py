@@ -11,6 +11,7 @@ from protocol.events import FileStat, Status
 from sessions.store.database import Database, Statement
 
 SEQ_BITS = 32
+PARTS_FROM = 1 << (SEQ_BITS - 1)  # the upper half of a log's range holds the parts of its large events
 JSON_COLUMNS = ("grants", "folders", "files")
 NEWEST = (float("inf"), 0)  # where a listing starts
 
@@ -31,13 +32,13 @@ class Record(msgspec.Struct, rename="camel"):
     mode: Mode | None = None
     model: str | None = None
     grants: list[str] = []
+    unseen: bool = False  # no client has shown how its last turn ended
     project: str | None = None  # the original checkout, if `workspace` is a worktree of the session's own
     folders: list[str] = []  # writable, beside the workspace
     files: list[FileStat] = []
     cost: float | None = 0.0  # of its ended turns; None if a price was unknown
     outcome: Status | None = None  # of its last turn
     error: str | None = None
-    unseen: bool = False  # no client has shown that ending
 
     @property
     def origin(self) -> int:
@@ -47,7 +48,7 @@ class Record(msgspec.Struct, rename="camel"):
     @property
     def horizon(self) -> int:
         """The position just past its last possible one."""
-        return (self.number + 1) << SEQ_BITS
+        return self.origin + PARTS_FROM
 
 
 def _stored(value: object) -> object:
@@ -95,6 +96,14 @@ class Records:
     def by_prefix(self, prefix: str) -> list[Record]:
         return self._select("id >= ? AND id < ? LIMIT 2", prefix, prefix + "~")
 
+    def latest(self, workspace: str) -> Record | None:
+        """An editor makes a session for each chat that it opens, so one that has had a turn comes first."""
+        return self._first(
+            "workspace = ? AND +parent IS NULL ORDER BY title IS NULL AND outcome IS NULL, updated_at DESC, number DESC"
+            " LIMIT 1",
+            workspace,
+        )
+
     def children(self, record: Record) -> list[Record]:
         return self._select("parent = ?", record.number)
 
@@ -116,11 +125,13 @@ class Records:
             limit,
         )
 
-    def delete(self, record: Record) -> None:
+    def delete(self, record: Record, *also: Statement) -> None:
+        """`Bulk.purge` then deletes its log."""
         side_tables = ("open_turns", "turn_keys", "seen", "snapshot_versions", "snapshot_holders", "changes")
         self._database.commit(
             [
-                ("DELETE FROM events WHERE position > ? AND position < ?", (record.origin, record.horizon)),
+                *also,
+                ("INSERT INTO strays VALUES (?)", (record.number,)),
                 *((f"DELETE FROM {table} WHERE session = ?", (record.number,)) for table in side_tables),
                 ("DELETE FROM sessions WHERE number = ?", (record.number,)),
             ]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import trio
 from msgspec import Struct
 
+from sessions.store.bulk import Bulk
 from sessions.store.database import Database
 from sessions.store.flusher import Flusher
 from sessions.store.records import Record, Records
@@ -41,6 +42,7 @@ class Store:
     def __init__(self, path: str) -> None:
         self.database = Database(path)
         self.flusher = Flusher(self.database)
+        self.bulk = Bulk(self.database, self.flusher)
         self.records = Records(self.database)
         self.snapshots = Snapshots(self.database)
 
@@ -66,5 +68,4 @@ class Store:
         """Give free space back to the file system, a little at a time."""
         while self.database.release_pages(VACUUM_PAGES):
             await self.flusher.checkpoint()
-        await self.flusher.checkpoint()
-        self.database.query("PRAGMA wal_checkpoint(TRUNCATE)")
+        await self.flusher.checkpoint(truncate=True)

@@ -16,6 +16,7 @@ from sessions.tools.cells import code_and_args, decode_arguments
 from sessions.tools.function import ToolError
 from sessions.turns.context import CallContext, TurnContext
 
+LARGE_CHARACTERS = 1 << 20
 MASKED = "This call was not run, because a credential in it had not been stored while it waited. Make it again."
 
 
@@ -52,8 +53,16 @@ class Calls:
                 self._turn.progress.calls[call_id] = self._shown(variables.partial_output)
             raise
         error = Failure(result.error.kind, self._shown(result.error.message)) if result.error else None
-        self._turn.emit(ended := CallEnded(call_id, self._shown(result.output), error, self._toolbox.take_images()))
+        ended = CallEnded(call_id, self._shown(result.output), error, self._toolbox.take_images())
+        await self._log_result(ended)
         return ended
+
+    async def _log_result(self, ended: CallEnded) -> None:
+        if len(ended.output) + sum(len(image.data) for image in ended.images) < LARGE_CHARACTERS:
+            return self._turn.emit(ended)
+        with trio.CancelScope(shield=True):  # the call has ended, and its result must not be lost to a cancel
+            async with self._turn.session.log.staged(ended, self._shared.services.store.bulk):
+                return self._turn.emit(ended)
 
     def tell_both(self, text: str) -> None:
         self._turn.emit(events.Notice(text), events.Reminder(text))
@@ -90,7 +99,8 @@ class Calls:
         left_open = [action for action in turn.progress.actions.values() if action.call_id in ended]
         for action in left_open:
             turn.emit(events.ActionEnded(action.id, _words(ended[action.call_id or ""]), failed=True))
-        turn.emit(*results)
+        for result in results:
+            await self._log_result(result)
         return results
 
     async def _outcome(self, call: ToolCall, context: CallContext) -> CallEnded:
@@ -102,7 +112,7 @@ class Calls:
                 return CallEnded(call.id, "", Failure("interrupted", MASKED))
         shown = await self._toolbox.call_direct(context, call.name, call.arguments)
         if shown.failed:
-            return CallEnded(call.id, "", Failure("tool", shown.text))
+            return CallEnded(call.id, "", Failure("tool", self._shared.services.installation.advising(shown.text)))
         return CallEnded(call.id, shown.text, None, list(shown.images))
 
 
@@ -123,7 +133,7 @@ class _CellHost:
         try:
             return await self._environment.toolbox.call(self._context, name, args)
         except ToolError as error:
-            raise HostError(str(error)) from None
+            raise HostError(self._shared.services.installation.advising(str(error))) from None
 
     def stuck(self) -> None:
         self._shared.supervisor.give_up_on(self._shared.turn)

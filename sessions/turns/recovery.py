@@ -2,8 +2,10 @@
 
 import structlog
 import trio
+from msgspec.structs import replace
 
 from protocol.events import TurnQueued
+from sessions.cache.cache import Cache
 from sessions.caller import Caller
 from sessions.registry import Registry
 from sessions.secrets import MASK
@@ -33,7 +35,15 @@ def _open_turns(session: Session) -> list[Turn]:
     return list(turns.values())
 
 
-def recover(services: Services, registry: Registry, runner: Runner) -> None:
+def recover(services: Services, registry: Registry, cache: Cache, runner: Runner) -> None:
+    for number in services.store.bulk.strays():
+        services.spawn(services.store.bulk.purge, number)
+    callers, jobs = services.handover.take()
+    for session_id, (state, descriptors) in jobs.items():
+        try:
+            cache.entries.current(registry.get(session_id)).environment.toolbox.shell.take_over(state, descriptors)
+        except Exception:  # they were described by another version, and end with their descriptors
+            structlog.get_logger().exception("jobs were not taken over", session=session_id)
     for record in services.store.records.with_open_turns():
         try:
             session = registry.of(record)
@@ -42,6 +52,8 @@ def recover(services: Services, registry: Registry, runner: Runner) -> None:
             structlog.get_logger().error("recovery incomplete", session=record.id, error=str(error))
             continue
         for turn in sorted(turns, key=lambda turn: _why_lost(turn) is None):  # none may be launched by an ending
+            if caller := callers.get(turn.id):
+                turn.caller = replace(caller, environ=caller.environ and services.shared(caller.environ))
             turn.read_back()
             runner.enqueue(turn)
             if cause := _why_lost(turn):

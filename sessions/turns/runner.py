@@ -42,7 +42,6 @@ class Runner:
         self._reloader = reloader
         self._queues: dict[str, deque[Turn]] = {}  # its turns keep a session alive when its clients have left
         self._attendant = Attendant(services, cache, self.stop, self.advance)
-        self.attend = self._attendant.attend
         self._draining = False
         self._log = structlog.get_logger()
 
@@ -70,6 +69,8 @@ class Runner:
     def enqueue(self, turn: Turn) -> None:
         self._queues.setdefault(turn.session.id, deque()).append(turn)
         self._attendant.limit(turn)
+        if self._queues[turn.session.id][0].progress.wait:
+            self._services.handover.remember({turn.id: turn.caller})
 
     def advance(self, session: Session) -> None:
         """Launch the session's first turn, if it is ready."""
@@ -99,6 +100,10 @@ class Runner:
         if self._draining:
             self.stop([turn], TurnParked())
             await trio.sleep_forever()
+
+    def attend(self, turn: Turn) -> None:
+        self._services.handover.remember({each.id: each.caller for each in self.turns(turn.session)})
+        self._attendant.attend(turn)
 
     def call_for(self, turn: Turn, what: str, detail: str) -> None:
         """Get the user's attention, if no client has it."""
@@ -138,7 +143,10 @@ class Runner:
                         ending = await RunningTurn(self._services, self, environment, turn).run(self._reloader)
         except Exception as error:
             if turn.is_active:
-                ending = TurnEnded("failed", explain(error))
+                failure = explain(error)
+                ending = TurnEnded(
+                    "failed", Failure(failure.kind, self._services.installation.advising(failure.message))
+                )
             else:
                 self._log.info("a task came back after its turn had ended", error=repr(error))
         self._finish(turn, ending)
@@ -170,6 +178,7 @@ class Runner:
             self._queues[turn.session.id].remove(turn)
             if not self._queues[turn.session.id]:
                 del self._queues[turn.session.id]
+            self._services.handover.forget(turn.id)
             self._account(turn, turn.ending)
             if turn.ending.status != "cancelled":
                 what, error = ("failed", turn.session.record.error) if turn.ending.error else ("is done", None)

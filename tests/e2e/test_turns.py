@@ -20,7 +20,7 @@ def test_a_model_reads_edits_and_runs_through_javascript(turnd, provider):
     assert turn.of("thought")[0]["text"] == "It worked."
     assert [event["action"]["kind"] for event in turn.of("action.started")] == ["edit", "execute"]
     assert provider.requests[1].tool_results == ["hello\n"]
-    assert turn.ended["usage"] == {"input": 20, "output": 2, "cached": 0}
+    assert turn.ended["usage"] == {"input": 20, "output": 2, "cached": 0, "cost": None}
     assert [event["seq"] for event in client.events] == list(range(1, len(client.events) + 1))
     assert "function read(" in provider.requests[0].system
 

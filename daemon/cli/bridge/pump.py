@@ -7,6 +7,7 @@ while what it has sent waits in bulk, so memory is bounded.
 import _socket
 import os
 import select
+from contextlib import suppress
 
 from daemon.cli.bridge.relay import Relay
 from daemon.cli.connection.follower import MAX_ATTEMPTS
@@ -102,10 +103,10 @@ class Bridge:
     def _dial(self, deliberate: bool) -> _socket.socket:
         while self._useless_connections < MAX_ATTEMPTS:
             self._launcher.reach(deliberate=deliberate).close()  # the editor's own `initialize` needs a fresh one
-            try:
-                return dial(self._launcher.paths.socket)
-            except (FileNotFoundError, ConnectionError):
-                self._useless_connections += 1
+            for path in self._launcher.paths.sockets:
+                with suppress(FileNotFoundError, ConnectionError):
+                    return dial(path)
+            self._useless_connections += 1
         raise ConnectionLost
 
 

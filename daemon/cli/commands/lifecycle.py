@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from daemon.cli.connection.launcher import Launcher
-from daemon.cli.connection.service import SERVICE_UNIT, SOCKET_UNIT, systemctl, units_installed
+from daemon.cli.connection.service import SERVICE_UNIT, SOCKET_UNIT, has_manager, systemctl, units_installed
 from daemon.cli.connection.shutdown import shut_down, wait_for_exit
 from daemon.cli.output import say, write_result
 from daemon.cli.parser import Option, as_json, command, group
@@ -23,13 +23,16 @@ def restart(args: Namespace, launcher: Launcher) -> None:
         wait_for_exit(shut_down(client, restart=True))
     report = launcher.call("_turnd/status")
     say(f"turnd {report['version']} is running, pid {report['pid']}.")
+    for item in launcher.call("_turnd/inbox")["items"]:
+        if item["needsClient"]:
+            say(f"A turn needs its client again: run `turnd attach {item['sessionId']}` from the shell that sent it.")
 
 
 @command("stop the daemon once running steps have finished", "turnd stop")
 def stop(args: Namespace, launcher: Launcher) -> None:
     client = launcher.find_running()
     pid = shut_down(client, restart=False) if client else None
-    if units_installed(launcher.environ):
+    if units_installed(launcher.environ) and has_manager(launcher.environ):
         systemctl("stop", SOCKET_UNIT, SERVICE_UNIT)
     if pid:
         wait_for_exit(pid)

@@ -26,11 +26,15 @@ class Launcher:
         """The environment for this client's turns. JSON cannot carry a variable that is not UTF-8."""
         return {name: value for name, value in self.environ.items() if is_utf8(name + value)}
 
-    def find(self) -> Client | None:
+    def find(self, sockets: list[str] | None = None) -> Client | None:
         """Connect to a daemon of any version, if one answers."""
-        try:
-            client = Client(self.paths.socket)
-        except (FileNotFoundError, ConnectionError):
+        for path in self.paths.sockets if sockets is None else sockets:
+            try:
+                client = Client(path)
+                break
+            except (FileNotFoundError, ConnectionError):
+                continue
+        else:
             return None
         greeting: Json = {
             "protocolVersion": 1,
@@ -51,7 +55,7 @@ class Launcher:
         """Like `find`, but never wakes a daemon that systemd would start for the connection."""
         from daemon.cli.connection.service import dormant
 
-        return None if dormant(self.environ) else self.find()
+        return self.find(self.paths.sockets[:-1]) or (None if dormant(self.environ) else self.find())
 
     def connect(self) -> Client:
         """Connect for a fresh command, which needs a daemon of its own version."""

@@ -19,13 +19,42 @@ def units_installed(environ: Mapping[str, str]) -> bool:
     return not environ.get("TURND_HOME") and os.path.exists(os.path.join(unit_folder(environ), SOCKET_UNIT))
 
 
+def _runtime_folder(environ: Mapping[str, str]) -> str:
+    return environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"  # cron and `su` do not set it
+
+
+def has_manager(environ: Mapping[str, str]) -> bool:
+    """Without a login or lingering there is no user manager, nor a runtime folder."""
+    return os.path.isdir(_runtime_folder(environ))
+
+
+def own_scope(environ: Mapping[str, str]) -> list[str]:
+    """What starts a command outside this process's unit, which systemd may stop with all that is in it.
+
+    A login's own scope is left as it is: unlike the user manager's units, it outlives the logout.
+    """
+    with open("/proc/self/cgroup") as groups:
+        is_in_a_service = ".service" in groups.read()
+    if not (is_in_a_service and os.path.exists(os.path.join(_runtime_folder(environ), "systemd", "private"))):
+        return []
+    import subprocess
+
+    runtime = f"XDG_RUNTIME_DIR={_runtime_folder(environ)}"
+    command = ["env", runtime, "systemd-run", "--user", "--scope", "--quiet", "--collect", "--description=turnd"]
+    works = subprocess.run([*command, "true"], stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
+    return command if works else []
+
+
 def systemctl(*args: str) -> None:
     """Run `systemctl --user ARGS`, or raise CommandError with what it said."""
     import subprocess
 
     command = ["systemctl", "--user", *args]
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+        environ = os.environ | {"XDG_RUNTIME_DIR": _runtime_folder(os.environ)}
+        done = subprocess.run(
+            command, env=environ, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+        )
     except OSError as error:
         raise CommandError(f"cannot run systemctl: {error.strerror}") from None
     if done.returncode:

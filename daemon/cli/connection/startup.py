@@ -29,8 +29,11 @@ Find = Callable[[], Client | None]
 
 def start_daemon(paths: Paths, environ: Mapping[str, str], find: Find) -> Client:
     """Return the first client that `find` gives once a daemon has been started."""
-    if service.units_installed(environ):
-        service.systemctl("start", service.SOCKET_UNIT, service.SERVICE_UNIT)
+    if service.units_installed(environ) and service.has_manager(environ):
+        service.systemctl("start", service.SOCKET_UNIT)
+        if client := find():  # its connection starts the daemon, which answers with the cause if it cannot serve
+            return client
+        service.systemctl("start", service.SERVICE_UNIT)
         if client := _wait(find, GREETING_TIMEOUT):
             return client
         raise CommandError("systemd did not bring the daemon up: see `journalctl --user -u turnd`")
@@ -61,36 +64,24 @@ def _spawn(paths: Paths, environ: Mapping[str, str], find: Find) -> tuple[Client
     """Run a daemon until one answers or it exits; then give its exit status and what it said."""
     script = os.path.abspath(sys.argv[0])
     program = [script] if os.path.basename(script) == "turnd" else [sys.executable, "-m", "daemon.cli"]
-    with open(_new_stderr_file(paths), errors="replace") as stderr:
-        parent = subprocess.Popen(
-            [*_STAND_IN_PARENT, *program, "serve"],
-            cwd="/",
-            env=daemon_environment(environ),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=stderr,
-            start_new_session=True,
-        )
+    with subprocess.Popen(
+        [*_STAND_IN_PARENT, *service.own_scope(environ), *program, "serve"],
+        cwd="/",
+        env=daemon_environment(environ),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        errors="replace",
+        start_new_session=True,
+    ) as parent:
         try:
             if client := _wait(find, GREETING_TIMEOUT, lambda: parent.poll() is not None):
                 return client, 0, ""
             if parent.returncode is None:
                 raise CommandError(f"the daemon did not answer within {GREETING_TIMEOUT:g} s: see {paths.log}")
-            stderr.seek(0)
-            return None, parent.returncode, stderr.read().strip().removeprefix("turnd: ")
+            return None, parent.returncode, parent.communicate()[1].strip().removeprefix("turnd: ")
         finally:
             parent.kill()
-            parent.wait()
-
-
-def _new_stderr_file(paths: Paths) -> int:
-    """A file that no racing client shares. A pipe would break under the daemon once this client has left."""
-    os.makedirs(paths.state_dir, mode=0o700, exist_ok=True)
-    path = os.path.join(paths.state_dir, "turnd.stderr")
-    own = f"{path}.{os.getpid()}"
-    descriptor = os.open(own, os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
-    os.replace(own, path)
-    return descriptor
 
 
 def _wait(find: Find, seconds: float, hopeless: Callable[[], bool] = lambda: False) -> Client | None:
