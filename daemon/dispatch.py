@@ -8,7 +8,7 @@ import msgspec
 
 from daemon.acp import methods as acp
 from daemon.connection import Connection
-from daemon.methods import core
+from daemon.methods import changes, core
 from protocol import errors
 from protocol.errors import RpcError
 from protocol.methods import METHODS
@@ -17,8 +17,9 @@ from sessions.cache.reload import ReloadIncomplete
 from sessions.providers.messages import ProviderError
 from sessions.settings.loader import SettingsError
 from sessions.store import StoreError
+from sessions.workspace.checkpoints import Refusal
 
-OWN = (core,)
+OWN = (core, changes)
 ACP_SESSION_METHODS = "new load resume prompt cancel list_ close delete set_mode set_config_option"
 
 
@@ -31,7 +32,7 @@ def _typed(method: Callable[[Connection, Any], Awaitable[object]]) -> Handler:
             return await method(client, msgspec.convert(params, params_type))
         except msgspec.ValidationError as error:
             raise RpcError(errors.INVALID_PARAMS, redact(f"Invalid params: {str(error)[:500]}")) from None
-        except (SettingsError, ProviderError, ReloadIncomplete) as error:
+        except (SettingsError, ProviderError, ReloadIncomplete, Refusal) as error:
             raise RpcError(errors.REFUSED, redact(str(error))) from None
         except ImportError as error:
             raise RpcError(errors.REFUSED, client.engine.advising(f"cannot load {error.name}")) from None

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from protocol import changes
 from protocol.content import Block, Mode, Wire
 from protocol.events import FileStat, TurnLimits, TurnWaiting
 
@@ -61,6 +62,7 @@ class Open(Wire):
     latest: bool = False
     create: bool = False
     channel: Label = "socket"
+    worktree: bool = False  # a new session gets a git worktree of its own; one that is found must have one
 
 
 class Opened(Result):
@@ -189,6 +191,7 @@ class Rewind(Wire):
     session_id: str
     to: TurnNumber
     only: Literal["files", "chat"] | None = None
+    force: bool = False  # as for `_turnd/undo`
 
 
 class RewindDone(Result):
@@ -240,15 +243,13 @@ class Prune(Wire):
     """Delete the idle sessions that were last used longer ago than this, and give their disk space back."""
 
     older_than_ms: Cursor
+    force: bool = False  # also those whose worktree has unmerged work
 
 
 class Pruned(Result):
     removed: int
     store_bytes: int
-
-
-class Undone(Result):
-    reverted: list[str]
+    kept: list[str]  # the unmerged work that kept sessions
 
 
 class JobStatus(Result):
@@ -277,6 +278,7 @@ class Status(Result):
     uptime_ms: int
     store: str
     store_bytes: int
+    checkpoint_bytes: int
     memory_bytes: int  # PSS of the daemon, its workers and its MCP servers
     memory_budget_bytes: int  # 0: no budget
     confinement: dict[str, bool] | None  # by layer; null until a worker has run
@@ -352,7 +354,7 @@ METHODS: dict[str, tuple[type[Wire], type[Wire]]] = {
     "_turnd/inbox": (ListInbox, Inbox),
     "_turnd/seen": (SessionRef, Empty),
     "_turnd/prune": (Prune, Pruned),
-    "_turnd/undo": (SessionRef, Undone),
+    **changes.METHODS,
     "_turnd/status": (Empty, Status),
     "_turnd/metrics": (Empty, Metrics),
     "_turnd/reap": (Empty, Reaped),

@@ -1,7 +1,6 @@
 """All that the daemon can ask of sessions. A verb that acknowledges new work has synced it when it returns."""
 
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import structlog
@@ -12,9 +11,9 @@ from protocol.content import Mode
 from protocol.errors import INVALID_PARAMS, NOT_FOUND, REFUSED, RpcError
 from protocol.events import Event, Rewound, TurnEnded
 from sessions.cache.cache import Cache
-from sessions.cache.environment import Environment
 from sessions.cache.reload import Reloader
 from sessions.caller import Caller
+from sessions.changes import Changes
 from sessions.importing import import_in_thread
 from sessions.inbox import Inbox
 from sessions.providers.catalog import check_model, known_models
@@ -32,7 +31,6 @@ from sessions.turns.progress import interrupted
 from sessions.turns.recovery import recover
 from sessions.turns.runner import Runner
 from sessions.turns.turn import Turn
-from sessions.undo import undo
 
 
 class Engine:
@@ -45,7 +43,8 @@ class Engine:
         reloader = Reloader(services, cache)
         self._runner = runner = Runner(services, registry, cache, reloader)
         self._admission = Admission(services, cache, runner)
-        self._removal = Removal(services, registry, cache, runner)
+        self.changes = changes = Changes(services, registry, cache, runner)
+        self._removal = Removal(services, registry, cache, runner, changes)
 
         # The verbs that one part serves alone
         self.session, self.create, self.open, self.recent = (
@@ -79,6 +78,7 @@ class Engine:
         else:
             self._services.handover.dismiss()
         await self._cache.close()
+        await self._services.checkpoints.close()
         self._services.tools.abandon()
         try:
             await self._store.flusher.sync()
@@ -139,7 +139,7 @@ class Engine:
         marks = await timeline(session.log) if at else []
         rewound = Rewound(at, numbered(marks, at).seq) if at else None
         if not self.turns(session) and self._cache.peek(session):
-            async with self._between_turns(session) as environment:
+            async with self.changes.between_turns(session) as environment:
                 await environment.variables.save()
         cut = interrupted("The session was forked before this turn ended.")  # it goes on in the original alone
 
@@ -147,39 +147,30 @@ class Engine:
             return [(turn.id, event) for turn in self.turns(session) for event in turn.progress.last_events(cut)]
 
         copy = await self._registry.copy(session, name, endings, began_at(marks, at) if at else None)
+        await self.changes.copy(session, copy, rewound.to if rewound else session.log.seq)
         if rewound:
             forget_from(self._store, copy, rewound)
         await self._store.flusher.sync()
         return copy
 
-    async def undo(self, session: Session) -> list[str]:
-        if self.turns(session):
-            raise RpcError(REFUSED, "a turn is running in this session: wait for it, or cancel it")
-        async with self._between_turns(session):
-            return await undo(self._store, session)
-
     async def rewind(self, session: Session, wanted: wire.Rewind) -> wire.RewindDone:
-        if self.turns(session):
-            raise RpcError(REFUSED, "a turn is running in this session: wait for it, or cancel it")
-        async with self._between_turns(session) as environment:
+        async with self.changes.between_turns(session) as environment:
             marks = await timeline(session.log)
             done = wire.RewindDone([], numbered(marks, wanted.to).prompt, [])
+            if wanted.only != "chat":  # first, since a conflict must change nothing
+                undone = await self.changes.rewind(session, numbered(marks, wanted.to).seq, wanted)
+                done.files, done.notes = undone.paths, undone.notes
             if wanted.only != "files":
                 done.notes += await rewind_chat(self._store, environment, marks, wanted.to)
         await self._store.flusher.sync()
         return done
 
-    async def delete(self, session: Session) -> None:
-        await self._removal.delete(session)
-        await self._store.shrink()
-
-    @asynccontextmanager
-    async def _between_turns(self, session: Session) -> AsyncIterator[Environment]:
-        async with self._cache.hold(session) as environment:
-            if session.deleted:
-                self._cache.drop(session)
-                raise RpcError(REFUSED, "the session was deleted")
-            yield environment
+    async def delete(self, *sessions: Session, force: bool = False) -> None:
+        if not force and (unmerged := await self.changes.unmerged(sessions)):
+            raise RpcError(REFUSED, f"nothing was removed: {'; '.join(unmerged)}. Merge it, or remove it with --force")
+        for session in sessions:
+            await self._removal.delete(session)
+        await self._removal.shrink()
 
 
 async def _check_schema(schema: dict[str, Any]) -> None:

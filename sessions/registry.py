@@ -67,7 +67,7 @@ class Registry:
     ) -> Session:
         """A new session with this one's log, closed by `endings`, and its variables, now or `before` a seq."""
         source, store = session.record, self._services.store
-        self._check_name(source.workspace, name)
+        self._check_name(source.project or source.workspace, name)
         inherited = {field: getattr(source, field) for field in ("title", "mode", "model", "project", "folders")}
         copy, inserting = self._records.draft(source.workspace, "fork", name=name, **inherited)
         self._records.delete(copy, inserting)  # which takes its number, and lists its log as a stray until it is whole
@@ -75,7 +75,7 @@ class Registry:
             rest = await session.log.copy_to(copy, store.bulk, endings)
             if session.deleted:
                 raise RpcError(REFUSED, "the session was deleted")
-            self._check_name(source.workspace, name)
+            self._check_name(source.project or source.workspace, name)
             variables = store.snapshots.copying(source, copy, before or NOW)
             seen = SeenFiles(store.database, source.number).copying_to(copy.number)
             adopting = ("DELETE FROM strays WHERE session = ?", (copy.number,))
@@ -94,6 +94,12 @@ class Registry:
 
     def open(self, wanted: Open) -> tuple[Session, bool]:
         """The session that `wanted` describes, and whether it had to be made."""
+        if session := self.find(wanted):
+            return session, False
+        return self.create(wanted.cwd, wanted.channel, name=wanted.session, external_id=wanted.external_id), True
+
+    def find(self, wanted: Open) -> Session | None:
+        """None if `wanted` asks for a new session."""
         workspace = normal_workspace(wanted.cwd)
         if wanted.session is not None:
             record, missing = self._by_reference(workspace, wanted.session), f"no session {wanted.session!r}"
@@ -103,12 +109,12 @@ class Registry:
         elif wanted.latest:
             record, missing = self._records.latest(workspace), "no session yet"
         else:
-            return self.create(workspace, wanted.channel), True
+            return None
         if record is not None:
-            return self.get(record.id), False
+            return self.get(record.id)
         if not wanted.create or WHOLE_ID.fullmatch(wanted.session or ""):  # a stale id is not a new name
             raise RpcError(NOT_FOUND, f"there is {missing} in {workspace}")
-        return self.create(workspace, wanted.channel, name=wanted.session, external_id=wanted.external_id), True
+        return None
 
     def _by_reference(self, workspace: str, reference: str) -> Record | None:
         if named := self._records.by_name(workspace, reference):

@@ -16,8 +16,11 @@ from sessions.providers.transport import Transport
 from sessions.secrets import Secrets
 from sessions.settings.loader import Config
 from sessions.settings.schema import Settings
+from sessions.store.database import IN_MEMORY
 from sessions.store.store import Store
 from sessions.tools.toolbox import GLUE, ToolServices
+from sessions.workspace.checkpoints import Checkpoints
+from sessions.workspace.merging import Worktrees
 
 SHARED_ENVIRONS = 8
 Args = TypeVarTuple("Args")
@@ -42,6 +45,14 @@ class Services:
         self.forks = ForkServer(nursery, GLUE)
         self.transport = Transport(nursery, secrets, self.count)
         self.tools = ToolServices(nursery, secrets, self.paths)
+        store, paths = self.store.database.path, self.paths
+        own = (paths.state_dir, paths.config_dir, paths.runtime_dir)
+        self.checkpoints = Checkpoints(
+            nursery, None if store == IN_MEMORY else f"{store}-checkpoints", own, secrets.in_file
+        )
+        self.worktrees = Worktrees(
+            self.checkpoints, f"{paths.state_dir}-worktrees"
+        )  # turnd's own folders are protected
         self.learn_keys(self.config.settings, self.environ)
 
     def spawn(self, task: Callable[[*Args], Awaitable[object]], *args: *Args) -> None:

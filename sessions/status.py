@@ -39,6 +39,7 @@ class StatusSampler:
             uptime_ms=int((now - self._started) * 1000),
             store=services.store.database.path,
             store_bytes=services.store.database.size(),
+            checkpoint_bytes=services.checkpoints.disk_bytes(),
             memory_bytes=sum(self._memory.values()),
             memory_budget_bytes=services.config.settings.cache.rss_budget_mb << 20,
             confinement=services.forks.confinement,

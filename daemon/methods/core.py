@@ -27,7 +27,8 @@ def _pending(turn: Turn) -> wire.PendingTurn:
 
 
 async def open(client: Connection, params: wire.Open) -> wire.Opened:
-    session, created = client.engine.open(params)
+    engine = client.engine
+    session, created = await engine.changes.open_in_worktree(params) if params.worktree else engine.open(params)
     mode, models = client.engine.choices(session, client.caller(session))
     return wire.Opened(client.engine.info(session.record), created, session.log.seq, mode, next(iter(models), None))
 
@@ -110,12 +111,8 @@ async def seen(client: Connection, params: wire.SessionRef) -> wire.Empty:
 
 
 async def prune(client: Connection, params: wire.Prune) -> wire.Pruned:
-    removed = await client.engine.prune(params.older_than_ms / 1000)
-    return wire.Pruned(removed, client.engine.store_bytes())
-
-
-async def undo(client: Connection, params: wire.SessionRef) -> wire.Undone:
-    return wire.Undone(await client.engine.undo(client.engine.session(params.session_id)))
+    removed, kept = await client.engine.prune(params.older_than_ms / 1000, params.force)
+    return wire.Pruned(removed, client.engine.store_bytes(), kept)
 
 
 async def status(client: Connection, params: wire.Empty) -> wire.Status:

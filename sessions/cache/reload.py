@@ -75,7 +75,7 @@ class Reloader:
             # Replaced while its credentials resolved: go round for the successor. An evicted one ends the loop.
 
     async def _kick_off(self, session: Session, old: Router) -> Router:
-        workspace = session.record.workspace
+        workspace = session.record.project or session.record.workspace
         settings = self._services.config.resolve(workspace).settings
         router = Router(self._services.transport, settings, old.environ, workspace)
         model = session.model(settings, old.environ)

@@ -57,6 +57,7 @@ PRAGMA application_id = {APPLICATION_ID};
 
 FORMAT_2 = """
 ALTER TABLE sessions ADD project TEXT;
+CREATE INDEX sessions_by_project ON sessions (project) WHERE project IS NOT NULL;
 ALTER TABLE sessions ADD folders TEXT NOT NULL DEFAULT '[]';
 ALTER TABLE sessions ADD files TEXT NOT NULL DEFAULT '[]';
 ALTER TABLE sessions ADD cost REAL;

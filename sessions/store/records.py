@@ -88,10 +88,12 @@ class Records:
         return self._first("id = ?", session_id)
 
     def by_name(self, workspace: str, name: str) -> Record | None:
-        return self._first("workspace = ? AND name = ?", workspace, name)
+        return self._first("(workspace = ?1 OR project = ?1) AND name = ?2", workspace, name)
 
     def by_external_id(self, workspace: str, channel: str, external_id: str) -> Record | None:
-        return self._first("workspace = ? AND channel = ? AND external_id = ?", workspace, channel, external_id)
+        return self._first(
+            "(workspace = ?1 OR project = ?1) AND channel = ?2 AND external_id = ?3", workspace, channel, external_id
+        )
 
     def by_prefix(self, prefix: str) -> list[Record]:
         return self._select("id >= ? AND id < ? LIMIT 2", prefix, prefix + "~")
@@ -99,8 +101,8 @@ class Records:
     def latest(self, workspace: str) -> Record | None:
         """An editor makes a session for each chat that it opens, so one that has had a turn comes first."""
         return self._first(
-            "workspace = ? AND +parent IS NULL ORDER BY title IS NULL AND outcome IS NULL, updated_at DESC, number DESC"
-            " LIMIT 1",
+            "? IN (workspace, project) AND +parent IS NULL"
+            " ORDER BY title IS NULL AND outcome IS NULL, updated_at DESC, number DESC LIMIT 1",
             workspace,
         )
 
@@ -118,7 +120,7 @@ class Records:
     def recent(self, workspace: str | None, before: tuple[float, int], limit: int) -> list[Record]:
         """Top-level sessions whose (updated_at, number) is below `before`, most recently used first."""
         return self._select(
-            "(updated_at, number) < (?1, ?2) AND +parent IS NULL AND (?3 IS NULL OR workspace = ?3)"
+            "(updated_at, number) < (?1, ?2) AND +parent IS NULL AND (?3 IS NULL OR ?3 IN (workspace, project))"
             " ORDER BY updated_at DESC, number DESC LIMIT ?4",
             *before,
             workspace,

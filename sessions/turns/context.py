@@ -2,8 +2,9 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from itertools import count
 from typing import Protocol
 
@@ -21,10 +22,10 @@ from sessions.providers.messages import ProviderError
 from sessions.services import Services
 from sessions.settings.schema import Settings
 from sessions.store.seen import SeenFiles
-from sessions.store.store import SavedChange, pack
 from sessions.tools import function
-from sessions.tools.function import FileChange, ToolError
-from sessions.turns import tasks
+from sessions.tools.function import ToolError
+from sessions.turns import isolation, tasks
+from sessions.turns.changes import TurnChanges
 from sessions.turns.turn import Turn
 
 
@@ -40,6 +41,8 @@ class Supervisor(Protocol):
 
 class TurnContext:
     """What a turn's calls share, from its launch until it ends or is parked."""
+
+    changes: TurnChanges  # set by whoever runs the turn
 
     def __init__(self, services: Services, supervisor: Supervisor, turn: Turn, settings: Settings) -> None:
         assert turn.caller is not None
@@ -179,23 +182,19 @@ class CallContext:
 
     # Effects
 
-    async def before_side_effect(self, action: Action | None = None) -> None:
+    async def before_side_effect(self, action: Action | None = None, unsaved: bytes | None = None) -> None:
         self._can_park = False
         await self._shared.make_durable()
+        await self._shared.changes.before(action, unsaved)
+        self._turn.check_fence()
 
-    async def prepare_record(self, change: FileChange) -> Callable[[], None]:
-        services, root, before = self._shared.services, self._turn.root, change.before
-        withheld = before is not None and services.secrets.in_file(before)
-        packed = None if before is None or withheld else await pack(before)
+    async def after_side_effect(self, action: Action) -> None:
+        await self._shared.changes.after(action)
 
-        def record() -> None:
-            self._turn.check_fence()
-            saved = SavedChange(change.path, change.after_digest, withheld, packed)
-            services.store.save_change(root.session.record, root.id, saved)
+    async def merge_task(self, task: str) -> list[str]:
+        return await isolation.merge_task(self._shared.services, self, self._turn, task)
 
-        return record
-
-    async def run_task(self, prompt: str, mode: Mode | None, model: str | None = None) -> str:
+    async def run_task(self, prompt: str, mode: Mode | None, model: str | None = None, worktree: bool = False) -> str:
         shared, turn = self._shared, self._turn
         turn.check_fence()
         queued, narrowed = tasks.prepare(turn, prompt, mode)
@@ -207,8 +206,10 @@ class CallContext:
         model = model or shared.model or turn.session.record.model
         with self._clock_stopped():
             async with shared.task_slots:
-                child = await shared.supervisor.run_child((turn, shared.settings), queued, mode=narrowed, model=model)
-        return await tasks.report(child)
+                run = partial(shared.supervisor.run_child, (turn, shared.settings), queued, mode=narrowed, model=model)
+                return await (
+                    isolation.run_apart(shared.services, self, run) if worktree else tasks.report(await run())
+                )
 
 
 def _request_id() -> str:

@@ -16,6 +16,8 @@ class Progress:
         self.mode: Mode | None = None  # known once it has started
         self.is_resumable = True  # nothing was under way when the last event was written
         self.steps = 0
+        self.was_resumed = False
+        self.files: list[events.FileStat] = []  # set from its checkpoints; no event has them before the last
         self.goal_rounds = 0
         self.steered = False  # a message waits for the next step
         self.mid_reply = False
@@ -47,6 +49,7 @@ class Progress:
                 cost = None if had.cost is None or event.cost is None else had.cost + event.cost
                 self.spent = Spent(had.input + more.input, had.output + more.output, had.cached + more.cached, cost)
             case events.TurnStarted():
+                self.was_resumed = event.resumed
                 self.has_waited = self.wait is not None and self.wait.on in ("job", "time")
                 self.mode, self.is_resumable, self.wait, self.deadline = event.mode, False, None, event.deadline
             case events.ModeSwitched():
@@ -82,7 +85,7 @@ class Progress:
             *(events.RequestClosed(request_id) for request_id in self.requests),
             *(events.ActionEnded(action_id, "interrupted", failed=True) for action_id in self.actions),
             *(events.CallEnded(call_id, output, why) for call_id, output in self.calls.items()),
-            replace(ending, usage=self.spent) if isinstance(ending, TurnEnded) else ending,
+            replace(ending, files=self.files, usage=self.spent) if isinstance(ending, TurnEnded) else ending,
         ]
 
 

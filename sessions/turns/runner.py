@@ -122,7 +122,10 @@ class Runner:
         """Run a task agent's turn to its end, in a new session with these fields."""
         record, caller = parent[0].session.record, parent[0].caller
         assert caller is not None
-        session = self._registry.create(record.workspace, "task", parent=record.number, **fields)
+        fields.setdefault("project", record.project)
+        session = self._registry.create(
+            str(fields.pop("workspace", record.workspace)), "task", parent=record.number, **fields
+        )
         turn = self.admit(session, queued, caller, parent)
         try:
             await _inactive([turn])

@@ -19,8 +19,10 @@ from sessions.providers.messages import ProviderError, Tool
 from sessions.services import Services
 from sessions.settings.loader import SettingsError
 from sessions.store import StoreError
+from sessions.turns import isolation
 from sessions.turns.calls import Calls
-from sessions.turns.context import Supervisor, TurnContext
+from sessions.turns.changes import TurnChanges
+from sessions.turns.context import CallContext, Supervisor, TurnContext
 from sessions.turns.turn import Turn
 
 
@@ -56,6 +58,13 @@ class RunningTurn:
         self._turn, self.emit = turn, turn.emit
 
     async def run(self, reloader: Reloader) -> TurnEnded:
+        changes = TurnChanges(self._services, self._turn, self._environment.toolbox.jobs)
+        try:
+            return await self._run(reloader, changes)
+        finally:
+            await changes.settle()
+
+    async def _run(self, reloader: Reloader, changes: TurnChanges) -> TurnEnded:
         services, environment, turn = self._services, self._environment, self._turn
         queued, session = turn.queued, turn.session
         assert turn.caller is not None
@@ -71,10 +80,13 @@ class RunningTurn:
             return TurnEnded("completed")
 
         context = self._context = TurnContext(services, self._supervisor, turn, settings)
+        context.changes = changes
         self._calls = Calls(context, environment)
         services.learn_keys(settings, context.environ)
         for notice in (*notices, *await environment.prepare_tools(turn.caller)):
             turn.notify(notice)
+        if session.record.project and not turn.progress.was_resumed:
+            await isolation.set_up(services, CallContext(context, "set_up", is_direct=False), environment.toolbox)
         if queued.code is not None:
             ended = await self._calls.cell(f"eval_{turn.id}", queued.code)
             return TurnEnded("failed" if ended.error else "completed", ended.error)
