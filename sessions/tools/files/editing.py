@@ -108,7 +108,7 @@ def excerpt(before: bytes | None, after: bytes, limit: int, redact: Callable[[st
     """The stretch from the first change to the last, with a few lines around it, each side within `limit` bytes."""
     if before is None:
         return Diff(_shown(after, 0, limit, redact), truncated=len(after) > limit)
-    same_head, same_tail = _common_ends(before, after)
+    same_head, same_tail = common_ends(before, after)
     start = same_head
     for _ in range(CONTEXT_LINES + 1):
         start = max(0, before.rfind(b"\n", 0, start))
@@ -131,7 +131,7 @@ def _shown(content: bytes, start: int, end: int, redact: Callable[[str], str]) -
 
 def _replace_among_mixed_endings(content: bytes, plain: bytes, old: bytes, new: bytes) -> bytes:
     crlf_at = list(accumulate((len(run) + 1 for run in content.split(b"\r\n")[:-1]), initial=-1))[1:]  # in `plain`
-    same_head, same_tail = _common_ends(old, new)  # lines that only give context keep their own endings
+    same_head, same_tail = common_ends(old, new)  # lines that only give context keep their own endings
     inserted = new[same_head : len(new) - same_tail]
     with_crlf = inserted.replace(b"\n", b"\r\n")
     last_newline = content.rfind(b"\n")
@@ -149,7 +149,7 @@ def _replace_among_mixed_endings(content: bytes, plain: bytes, old: bytes, new: 
     return b"".join([*pieces, content[copied:]])
 
 
-def _common_ends(left: bytes, right: bytes) -> tuple[int, int]:
+def common_ends(left: bytes, right: bytes) -> tuple[int, int]:
     """The lengths of the longest shared beginning, and of the longest shared ending after it."""
     head = _common_length(left, right)
     return head, _common_length(left[head:][::-1], right[head:][::-1])

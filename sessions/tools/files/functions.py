@@ -31,6 +31,7 @@ APPROVAL_DIFF_BYTES = 256 << 10
 IMAGE_START = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a(?s:.{,2000}?)\0|RIFF(?s:....)WEBPVP8")
 
 LineCount = Annotated[int, Meta(ge=0, le=1 << 53)]
+Make = Callable[[bytes | None, bool], bytes]  # the new content, from the old and whether that is stale
 T = TypeVar("T")
 
 READ_DOC = f"""\
@@ -164,15 +165,16 @@ class Files:
 
         target = locate(context, path)
         try:
-            return await self._change(context, "edit", target, edited)
+            return await self._change(context, "edit", target, edited, not everywhere and len(new) <= SMALL_BYTES)
         except editing.Mismatch as error:
             content, explain = error.content, mismatch.several if error.ambiguous else mismatch.missing
             advice = await _in_thread(lambda: explain(_readable(context, content), _with_lf(old), _with_lf(new)))
             raise ToolError(f"cannot edit {target.shown}: {error}. {advice}") from None
 
     async def _change(
-        self, context: ToolContext, verb: str, target: Location, make: Callable[[bytes | None, bool], bytes]
+        self, context: ToolContext, verb: str, target: Location, make: Make, is_quick: bool = False
     ) -> Change:
+        """`is_quick` says that `make` takes no time on a small file."""
         action = Action(context.action_id(), "edit", f"{verb} {target.shown}", target.resolved)
         async with self._locks.setdefault(target.resolved, trio.Lock()):
             decision = _judge(context, verb, target)
@@ -180,7 +182,7 @@ class Files:
             if decision.verdict != "deny":
                 try:
                     with worded(f"cannot {action.title}"):
-                        change = await self._work_out(context, target, action, decision, make)
+                        change = await self._work_out(context, target, action, decision, make, is_quick)
                 except (ToolError, editing.Mismatch):
                     if verb == "edit" or decision.verdict == "ask":
                         await _authorize_read(context, target)  # the error would tell what the file holds
@@ -204,7 +206,8 @@ class Files:
         target: Location,
         action: Action,
         decision: Decision,
-        make: Callable[[bytes | None, bool], bytes],
+        make: Make,
+        is_quick: bool,
     ) -> Change:
         def work_out() -> Change:
             is_stale = before is not None and self.commands.is_stale(target.resolved, seen, before)
@@ -220,7 +223,7 @@ class Files:
         on_disk, seen = await _load(target), context.seen.get(target.resolved)
         unsaved = await self._buffers.unsaved(context, target.resolved, on_disk)
         before = on_disk if unsaved is None else unsaved
-        return await _in_thread(work_out)
+        return await (_work(work_out, before) if is_quick and before else _in_thread(work_out))
 
     async def _land_through_editor(self, context: ToolContext, change: Change) -> None:
         path, on_disk = change.target.resolved, await _load(change.target)
