@@ -18,14 +18,6 @@ class ToolError(Exception):
     """A host call failed in a way that the model should read. Its promise rejects with this message."""
 
 
-class FileChange(Struct, frozen=True):
-    """What it takes to undo one write."""
-
-    path: str
-    before: bytes | None  # None: the file did not exist
-    after_digest: str  # SHA-256, hex
-
-
 class Shown(Struct, frozen=True):
     """A result as the model reads it."""
 
@@ -88,13 +80,20 @@ class ToolContext(Protocol):
 
     async def ask(self, question: str, choices: Sequence[str]) -> str: ...
 
-    async def before_side_effect(self, action: Action | None = None) -> None:
-        """Make the turn's record durable, so that a crash cannot make the effect run twice."""
+    async def before_side_effect(self, action: Action | None = None, unsaved: bytes | None = None) -> None:
+        """Take a checkpoint, and make the turn's record durable, so that a crash cannot make the effect run twice.
 
-    async def prepare_record(self, change: FileChange) -> Callable[[], None]:
-        """Returns what records the change for `undo`. Call that just before the write lands."""
+        `unsaved` is the text in an editor that a write starts from: it is what undo gives back.
+        """
 
-    async def run_task(self, prompt: str, mode: Mode | None, model: str | None = None) -> str: ...
+    async def after_side_effect(self, action: Action) -> None:
+        """Record what the action has changed. It is not cancelled, and does not raise when the turn has ended."""
+
+    async def merge_task(self, task: str) -> list[str]: ...
+
+    async def run_task(
+        self, prompt: str, mode: Mode | None, model: str | None = None, worktree: bool = False
+    ) -> str: ...
 
 
 class HostFunction(Struct, frozen=True):
@@ -147,11 +146,12 @@ async def performing(
     context.emit(ActionStarted(action))
     try:
         await authorize(context, action, decision)
-        await context.before_side_effect(action)
+        await context.before_side_effect(action, unsaved)
         yield report
     except BaseException as error:
         report.failed = True
         report.output = report.output or (str(error) if isinstance(error, Exception) else "cancelled")
         raise
     finally:
+        await context.after_side_effect(action)
         context.emit(ActionEnded(action.id, report.output, report.failed, report.exit_code))

@@ -24,7 +24,13 @@ TASK_DOC = """\
 Have another agent do a self-contained job, and get its report. It sees only `prompt`.
 
 It works in this workspace with variables of its own, and `mode` can only narrow what it may do. `model` is \
-"provider/model". Use Promise.all to run several at once."""
+"provider/model". Use Promise.all to run several at once. \
+With `worktree` it works in a git worktree of its own, \
+and nothing changes here until you `merge` it."""
+MERGE_DOC = """\
+Bring in the work of a task that had a worktree. `task` is its report, or the id in it.
+
+Returns the changed files. On a conflict it changes nothing, and names the files."""
 
 
 class Step(Struct, forbid_unknown_fields=True):
@@ -47,12 +53,18 @@ async def task(
     *,
     mode: Mode | None = None,
     model: str | None = None,
+    worktree: bool = False,
 ) -> str:
-    return await context.run_task(prompt, mode, model)
+    return await context.run_task(prompt, mode, model, worktree)
+
+
+async def merge(context: ToolContext, task: str) -> list[str]:
+    return await context.merge_task(task)
 
 
 FUNCTIONS = (
     HostFunction("ask", ask, ASK_DOC),
     HostFunction("plan", plan, PLAN_DOC),
     HostFunction("task", task, TASK_DOC),
+    HostFunction("merge", merge, MERGE_DOC),
 )

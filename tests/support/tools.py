@@ -55,7 +55,6 @@ class FakeContext:
         self.events = []
         self.approvals = []  # (action, decision)
         self.questions = []  # (question, choices)
-        self.changes = []
         self.tasks = []  # (prompt, mode)
         self.syncs = 0
         self.secrets = secrets or Secrets()
@@ -107,20 +106,19 @@ class FakeContext:
         self.questions.append((question, list(choices)))
         return await self._next_answer()
 
-    async def before_side_effect(self, action=None):
+    async def before_side_effect(self, action=None, unsaved=None):
         await trio.lowlevel.checkpoint()
         self._check_fence()
         self.syncs += 1
 
-    async def prepare_record(self, change):
-        def record():
-            self._check_fence()
-            self.changes.append(change)
+    async def after_side_effect(self, action):
+        pass
 
+    async def merge_task(self, task):
         self._check_fence()
-        return record
+        return []
 
-    async def run_task(self, prompt, mode, model=None):
+    async def run_task(self, prompt, mode, model=None, worktree=False):
         self._check_fence()
         self.tasks.append((prompt, mode))
         self.task_model = model

@@ -4,7 +4,6 @@ A change is worked out first, so that the person who approves it sees it, and la
 was worked out from. A session's changes to one file take turns.
 """
 
-import hashlib
 import os
 import re
 from collections.abc import Callable
@@ -23,7 +22,7 @@ from sessions.tools.files import disk, editing, listing, mismatch, names, syntax
 from sessions.tools.files.buffers import Buffers
 from sessions.tools.files.disk import Location, locate, worded
 from sessions.tools.files.staleness import CommandTimes, fingerprint
-from sessions.tools.function import FileChange, HostFunction, Shown, ToolContext, ToolError, authorize, performing
+from sessions.tools.function import HostFunction, Shown, ToolContext, ToolError, authorize, performing
 
 SMALL_BYTES = 64 << 10  # work on this much takes less than handing it to a thread
 DIFF_BYTES = 8 << 10
@@ -318,16 +317,10 @@ def _judge(context: ToolContext, verb: str, target: Location) -> Decision:
 
 
 async def _land(context: ToolContext, change: Change) -> None:
-    def stage() -> str:
-        replacement.stage(change.after)
-        return hashlib.sha256(change.after).hexdigest()
-
     path = change.target.resolved
     with disk.Replacement(path, change.on_disk, context.umask, context.policy.paths.state_dir) as replacement:
-        digest = await trio.to_thread.run_sync(stage)
-        record = await context.prepare_record(FileChange(path, change.before, digest))
+        await trio.to_thread.run_sync(replacement.stage, change.after)
         await trio.lowlevel.checkpoint_if_cancelled()
         # No other task runs from here on, so no other session's write can come between the check and the move.
         replacement.check()
-        record()
         replacement.land()

@@ -84,7 +84,7 @@ async def test_no_tool_has_an_effect_after_its_turn_has_ended(shop, new_site, en
         "help": ["mcp.s"],
     }
     job = (await shop.call("sh", "sleep 600", {"background": True})).job
-    never_ask = {"ask": ["Why?"], "plan": [["step"]], "task": ["Work"], "job": [job, {"kill": True}]}
+    never_ask = {"ask": ["Why?"], "merge": ["x"], "plan": [["step"]], "task": ["Work"], "job": [job, {"kill": True}]}
     assert {*calls, *never_ask, "read", "image", "glob", "grep", "output"} == set(shop.toolbox.names)
     before = (shop.workspace / "file").read_text()
     for name, args in (calls | never_ask if ends == "before the call" else calls).items():
@@ -94,6 +94,6 @@ async def test_no_tool_has_an_effect_after_its_turn_has_ended(shop, new_site, en
             context.end()
         with pytest.RaisesGroup(TurnOver, allow_unwrapped=True):
             await shop.call(name, *args, context=context)
-        assert context.changes == context.tasks == context.questions == []
+        assert context.tasks == context.questions == []
     assert os.listdir(shop.workspace) == ["file"] and (shop.workspace / "file").read_text() == before
     assert not site.requests and not shop.services.servers and len(shop.toolbox.jobs()) == 1

@@ -151,7 +151,7 @@ async def test_a_refused_write_leaves_no_trace(work, mode):
     context = FakeContext(work, mode)
     with pytest.raises(ToolError, match="denied"):
         await Files().write(context, "d/a", "x")
-    assert os.listdir(work) == context.changes == []
+    assert os.listdir(work) == []
     assert context.events[-1].failed
 
 
@@ -165,7 +165,7 @@ async def test_a_file_saved_while_its_edit_waits_for_approval_is_not_overwritten
     with pytest.raises(ToolError, match="changed meanwhile"):
         await Files().edit(context, "a", "old", "new")
     assert (work / "a").read_text() == "old, and mine"
-    assert (os.listdir(work), context.changes) == (["a"], [])
+    assert os.listdir(work) == ["a"]
 
 
 async def test_a_folder_that_becomes_a_symlink_during_approval_is_not_followed(work, tmp_path):
