@@ -11,6 +11,7 @@ from protocol.content import ImageBlock, Mode
 from protocol.events import Action, ActionEnded, ActionStarted, Event, WaitsFor
 from sessions.policy.decision import Decision
 from sessions.policy.policy import Policy
+from sessions.secrets import Secrets
 from sessions.settings.schema import Settings
 
 
@@ -57,6 +58,7 @@ class ToolContext(Protocol):
     environ: Mapping[str, str]  # the turn's, provider keys included
     settings: Settings
     policy: Policy
+    secrets: Secrets
 
     def emit(self, event: Event) -> None: ...
 
@@ -74,6 +76,9 @@ class ToolContext(Protocol):
 
     def redact(self, text: str) -> str:
         """Events are redacted anyway. This is for text about to be clipped: half a secret is not recognised."""
+
+    async def learn_secrets(self, naming: str = "", cwd: str | None = None) -> None:
+        """Learn from the dotenv and key files that are new or changed, and from those that a path or command names."""
 
     async def approve(self, action: Action, decision: Decision) -> None:
         """Wait for a person, with the clock stopped. Raises ToolError if they refuse."""

@@ -10,6 +10,7 @@ import trio
 from protocol.paths import Paths
 from sessions.policy.policy import Policy
 from sessions.policy.rules import Permissions
+from sessions.policy.secret_files import SecretFiles
 from sessions.secrets import Secrets
 from sessions.settings.schema import Settings
 from sessions.tools.function import ToolError
@@ -91,6 +92,9 @@ class FakeContext:
     def redact(self, text):
         self._check_fence()
         return self.secrets.redact(text)
+
+    async def learn_secrets(self, naming="", cwd=None):
+        await SecretFiles(self.secrets).look([self.workspace], naming, cwd or self.workspace, self.environ["HOME"])
 
     async def approve(self, action, decision):
         self._check_fence()
