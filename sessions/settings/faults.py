@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct, inspect
 
 from sessions.settings.files import RawTable
-from sessions.settings.schema import Settings
+from sessions.settings.schema import Hook, Settings
 
 Place = tuple[str | int, ...]
 Fault = tuple[Place, str]
@@ -43,7 +43,12 @@ def schema_faults(tables: RawTable) -> Iterator[Fault]:
 
 def _faults(value: object, kind: Any, at: Place) -> Iterator[Fault]:
     is_struct = isinstance(kind, type) and issubclass(kind, Struct)
-    if not is_struct and get_origin(kind) is not dict:
+    if kind == tuple[Hook, ...]:
+        if not isinstance(value, list):
+            yield at, f"must be a list of tables, each written [[{spell(at)}]]"
+        for index, entry in enumerate(value if isinstance(value, list) else ()):
+            yield from _faults(entry, Hook, (*at, index))
+    elif not is_struct and get_origin(kind) is not dict:
         try:
             msgspec.convert(value, kind)
         except msgspec.ValidationError:
@@ -76,6 +81,8 @@ def _allowed(kind: Any) -> str:
     match info.types[0] if isinstance(info, inspect.UnionType) else info:  # the other is None, which TOML lacks
         case inspect.IntType(ge=least, le=most):
             return f"a whole number from {least:_} to {most:_}"
+        case inspect.FloatType(ge=least, le=most):
+            return f"a number from {least:_} to {most:_}"
         case inspect.LiteralType(values=values):
             return "one of " + ", ".join(map(json.dumps, values))
         case inspect.VarTupleType():

@@ -106,6 +106,8 @@ def _project_tables(project: Project) -> tuple[RawTable, tuple[str, ...]]:
     dropped = []
     if tables.pop("cache", None) is not None:
         dropped.append("[cache]")
+    if tables.pop("limits", None) is not None:
+        dropped.append("[limits]")
     if isinstance(turns := tables.get("turns"), dict) and turns.pop("drain_ms", None) is not None:
         dropped.append("turns.drain_ms")
     reason = "is ignored: it holds for the whole daemon, so only your own config.toml can set it."
@@ -121,4 +123,4 @@ def _leaves(table: RawTable, at: Key = ()) -> Iterator[tuple[Key, Any]]:
 
 
 def _may_be_secret(key: Key) -> bool:
-    return key[-1] == "api_key_command" or (key[0] == "mcp" and key[2] != "command")
+    return key[-1] == "api_key_command" or key[2:3] == ("headers",) or (key[0] == "mcp" and key[2] != "command")

@@ -8,9 +8,9 @@ import msgspec
 
 from sessions.policy.rules import Permissions, check_rule
 from sessions.settings.errors import SettingsError
-from sessions.settings.faults import Fault, schema_faults, spell, suggestion
+from sessions.settings.faults import Fault, Place, schema_faults, spell, suggestion
 from sessions.settings.files import RawTable
-from sessions.settings.schema import McpServer, ProviderSettings, Settings
+from sessions.settings.schema import Hook, McpServer, ProviderSettings, Settings
 
 MOST_FAULTS_SHOWN = 10
 
@@ -43,12 +43,18 @@ def _faults(settings: Settings) -> Iterator[Fault]:
     for name, provider in settings.providers.items():
         yield from _provider_faults(name, provider)
     for name, server in settings.mcp.items():
-        yield from _server_faults(name, server)
+        yield from server_faults(name, server)
     if settings.model is not None and (problem := _model_problem(settings.model, settings)):
         yield ("model",), problem
     for index, model in enumerate(settings.fallback_models):
         if problem := _model_problem(model, settings):
             yield ("fallback_models", index), problem
+    for model in settings.models:
+        if problem := _model_problem(model, settings):
+            yield ("models", model), problem
+    for event, hook in settings.hooks.listed():
+        if problem := hook_problem(hook):
+            yield ("hooks", event), problem
     yield from _permission_faults(settings.permissions)
 
 
@@ -67,19 +73,37 @@ def _provider_faults(name: str, provider: ProviderSettings) -> Iterator[Fault]:
         yield (*at, "api_key_env"), 'must be the name of an environment variable, such as "MY_KEY", not the key itself'
     if command is not None and not command.strip():
         yield (*at, "api_key_command"), "must not be empty"
+    for key, other in (("auth_token_env", provider.auth_token_env), ("base_url_env", provider.base_url_env)):
+        if other is not None and (not _VARIABLE.fullmatch(other) or _PASTED_KEY.match(other)):
+            yield (*at, key), "must be the name of an environment variable"
+    yield from _header_faults(at, provider.headers)
 
 
-def _server_faults(name: str, server: McpServer) -> Iterator[Fault]:
+def _header_faults(at: Place, headers: dict[str, str]) -> Iterator[Fault]:
+    if not all(_HEADER_NAME.fullmatch(name) and re.fullmatch("[ -~]*", text) for name, text in headers.items()):
+        yield (*at, "headers"), "each must be an HTTP header's name with a value of one line, in ASCII"
+
+
+def hook_problem(hook: Hook) -> str | None:
+    if not hook.command.strip() or "\0" in hook.command:
+        return "a hook's command must not be empty, or hold a NUL"
+    try:
+        re.compile(hook.matcher.removeprefix("*"))
+    except re.error as error:
+        return f"the matcher {hook.matcher!r} is not a regular expression: {error}"
+    return None
+
+
+def server_faults(name: str, server: McpServer) -> Iterator[Fault]:
     at = ("mcp", name)
     if (server.command is None) == (server.url is None):
         yield at, "set exactly one of command and url"
     elif server.url is not None:
-        if not _is_url(server.url):
+        if not (_is_url(server.url) or "${" in server.url):
             yield (*at, "url"), _A_URL
         if server.args or server.env:
             yield at, "args and env go with command, not with url"
-        if not all(_HEADER_NAME.fullmatch(header) and text.isprintable() for header, text in server.headers.items()):
-            yield (*at, "headers"), "each must be an HTTP header's name with a value of one line"
+        yield from _header_faults(at, server.headers)
     elif server.command is not None:
         if not server.command.strip():
             yield (*at, "command"), "must not be empty"

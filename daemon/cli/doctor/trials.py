@@ -33,7 +33,7 @@ async def run_trials(settings: Settings | None, environ: Mapping[str, str], work
             await _sandbox(nursery),
             await _jail(workspace, needed=settings is not None and settings.mode == "auto"),
             await _ripgrep(),
-            await _provider(nursery, settings, environ, workspace),
+            await try_provider(nursery, settings, environ, workspace),
         ]
         nursery.cancel_scope.cancel()
     return findings
@@ -87,7 +87,7 @@ class _FirstSign:
             self.scope.cancel()
 
 
-async def _provider(
+async def try_provider(
     nursery: trio.Nursery, settings: Settings | None, environ: Mapping[str, str], workspace: str
 ) -> Finding:
     if settings is None:
