@@ -1,9 +1,13 @@
 """The environment that a turn's commands get."""
 
+import re
+from collections.abc import Callable
+
+from sessions.policy.credentials import is_credential_name
 from sessions.tools.function import ToolContext
 
-# Nobody is at a command's terminal, so nothing may wait for one. A failing editor aborts a commit or a rebase
-# instead of accepting text that nobody wrote.
+# Nobody is at a command's terminal, so nothing may wait for one. git's editor accepts the message that is
+# there, as `rebase --continue` needs; an empty one still aborts a commit. Other editors fail.
 UNATTENDED = {
     "PAGER": "cat",
     "GIT_PAGER": "cat",
@@ -12,7 +16,7 @@ UNATTENDED = {
     "SYSTEMD_PAGER": "cat",
     "EDITOR": "false",
     "VISUAL": "false",
-    "GIT_EDITOR": "false",
+    "GIT_EDITOR": "true",
     "GIT_SEQUENCE_EDITOR": "false",
     "GIT_TERMINAL_PROMPT": "0",
     "GH_PROMPT_DISABLED": "1",
@@ -21,9 +25,35 @@ UNATTENDED = {
     "TERM": "dumb",
     "NO_COLOR": "1",
 }
+PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
+NOT_IN_JAIL = re.compile(
+    r"(?i:(all|npm_config(_https|_no)?|pip|yarn_https?|cargo_http)_?proxy)|XDG_RUNTIME_DIR|SSH_A\w+|DBUS_\w+|DISPLAY"
+    r"|WAYLAND_DISPLAY|TMUX|GIT_CONFIG_\w+|GIT_ASKPASS|TMP|TEMP|XDG_(CACHE|CONFIG|DATA|STATE)_HOME"
+)
+CACHE_VARIABLE = re.compile(r"(?i)\w*CACHE(_?DIR|_FOLDER)?|GOPATH|(CARGO|GRADLE_USER|HF)_HOME|CARGO_TARGET_DIR")
+PASSWORD_IN_URL = re.compile(r"://[^/@:\s]*:[^/@\s]+@")
 
 
 def command_environ(context: ToolContext) -> dict[str, str]:
     """The turn's environment without providers' keys (but those in `pass_env`), pagers, editors or prompts."""
     withheld = context.settings.key_variables() - set(context.settings.permissions.pass_env)
     return {name: value for name, value in context.environ.items() if name not in withheld} | UNATTENDED
+
+
+def jail_environ(context: ToolContext, is_writable: Callable[[str], bool], home: str, proxy_port: int) -> dict[str, str]:
+    """Also without credentials, and with caches and the network where the jail has them. No port means read-only."""
+    passed = context.settings.permissions.pass_env
+
+    def stays(name: str, value: str) -> bool:
+        if name in passed:
+            return True
+        if is_credential_name(name) or NOT_IN_JAIL.fullmatch(name) or PASSWORD_IN_URL.search(value):
+            return False
+        return not (value.startswith("/") and CACHE_VARIABLE.fullmatch(name)) or is_writable(value)
+
+    environ = {name: value for name, value in command_environ(context).items() if stays(name, value)} | {"HOME": home}
+    if not proxy_port:
+        return environ | {"TMPDIR": "/dev/shm", "GIT_OPTIONAL_LOCKS": "0"}
+    environ |= dict.fromkeys(PROXY_VARIABLES, f"http://127.0.0.1:{proxy_port}")
+    environ |= dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1,::1")
+    return environ | {"TMPDIR": "/tmp", "NODE_USE_ENV_PROXY": "1", "UV_LINK_MODE": "copy"}  # no link crosses a mount

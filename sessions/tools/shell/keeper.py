@@ -4,6 +4,7 @@ A keeper is a subreaper: whatever its command leaves behind, even in a new sessi
 the daemon lets go of it, or dies, the keeper kills them all. It exits once it has no children.
 
     keeper.py serve FD          fork a keeper for each request on that socket (see keepers.py)
+    keeper.py jail              the same on standard input, as the first process of a jail
     keeper.py tether PID ARGV   be the keeper of ARGV, which gets this process's standard streams
 
 It runs under `python -I -S`, so it imports only the standard library.
@@ -15,13 +16,19 @@ import marshal
 import os
 import signal
 import socket
+import struct
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 PR_SET_PDEATHSIG = 1
+PR_SET_DUMPABLE = 4
+PR_SET_NAME = 15
 PR_SET_CHILD_SUBREAPER = 36
+NS_GET_USERNS = 0xB701
+SYS_LANDLOCK_CREATE_RULESET, SYS_LANDLOCK_ADD_RULE, SYS_LANDLOCK_RESTRICT_SELF = 444, 445, 446  # on every architecture
+LANDLOCK_REFER, LANDLOCK_RESOLVE_UNIX = 1 << 13, 1 << 16
 GRACE_SECONDS = 0.25  # between SIGTERM and SIGKILL: enough for git to remove its lock files
 CANNOT_START = 127
 STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
@@ -30,29 +37,102 @@ LIBC = ctypes.CDLL(None, use_errno=True)
 
 
 def serve(requests: socket.socket) -> None:
+    """The next keeper is forked before it is needed, and takes its request itself. Returns when no more can come."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps the keepers
     requests.setblocking(True)
-    while descriptors := socket.recv_fds(requests, 1, 3)[1]:
+    while True:
+        news, tell = os.pipe()
         if os.fork() == 0:
+            os.close(news)
+            become_keeper()
+            kind, descriptors, _, _ = socket.recv_fds(requests, 64, 5)
+            if not kind:
+                os.write(tell, b"end")
+                os._exit(0)
             requests.close()
-            control, stdout, stderr = descriptors
+            os.close(tell)
             with suppress(EOFError, ConnectionError):  # the daemon let go before the command had started
-                keep_command(socket.socket(fileno=control), stdout, stderr)
+                if kind == b"keep":
+                    keep_command(*descriptors)
+                else:
+                    lend_socket(kind, *descriptors)
             os._exit(0)
-        for descriptor in descriptors:
-            os.close(descriptor)
+        os.close(tell)
+        if os.read(news, 3):
+            return
+        os.close(news)
 
 
-def keep_command(control: socket.socket, stdout: int, stderr: int) -> None:
-    """Read a command from `control`, and write its exit code there. The end of `control` kills it."""
-    become_keeper()
-    os.set_inheritable(control.fileno(), False)
+def serve_jail() -> None:
+    """Tell the daemon that the jail is up, and serve. The jail ends once it has no requests and no processes."""
+    requests = socket.socket(fileno=os.dup(0))
+    for stream in (0, 1):
+        os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+    os.closerange(requests.fileno() + 1, 64)
+    shut_out_sockets()
+    with open("/proc/self/stat", "rb") as stat:  # out of the way of a command's `pkill -f python`
+        start, end = map(int, stat.read().rpartition(b")")[2].split()[45:47])
+    ctypes.memmove(start, b"turnd".ljust(end - start, b"\0"), end - start)
+    prctl(PR_SET_NAME, start)
+    proof = [os.open(path, os.O_RDONLY) for path in ("/proc/self/ns/net", "/proc/self/mountinfo", "/")]
+    prctl(PR_SET_DUMPABLE, 0)  # or commands could take a keeper's descriptors
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # which the first process of a namespace never gets
+    socket.send_fds(requests, [b"up"], proof)
+    for descriptor in proof:
+        os.close(descriptor)
+    serve(requests)
+    with suppress(ChildProcessError):
+        os.wait()  # with SIGCHLD ignored, this waits for all of them
+
+
+def guards_sockets() -> bool:
+    """Whether the kernel can refuse connections to the Unix sockets of processes outside."""
+    version: int = LIBC.syscall(*map(ctypes.c_long, (SYS_LANDLOCK_CREATE_RULESET, 0, 0, 1)))
+    return version >= 9
+
+
+def shut_out_sockets() -> None:
+    if not guards_sockets():
+        return
+    # Any Landlock rule forbids moving files between folders, unless that is allowed in so many words.
+    ruleset = system_call(SYS_LANDLOCK_CREATE_RULESET, struct.pack("Q", LANDLOCK_RESOLVE_UNIX | LANDLOCK_REFER), 8, 0)
+    root = os.open("/", os.O_PATH)
+    system_call(SYS_LANDLOCK_ADD_RULE, ruleset, 1, struct.pack("=Qi", LANDLOCK_REFER, root), 0)
+    system_call(SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0)
+    os.close(root)
+    os.close(ruleset)
+
+
+def join_network(network: int) -> None:
+    owner = fcntl.ioctl(network, NS_GET_USERNS)
+    for namespace in (owner, network):
+        checked(LIBC.setns(namespace, 0))
+        os.close(namespace)
+
+
+def lend_socket(kind: bytes, reply: int, network: int) -> None:
+    """A socket belongs for good to the network in which it was made, whoever uses it."""
+    join_network(network)
+    family, style, protocol = map(int, kind.split())
+    with socket.socket(family, style, protocol) as made:
+        socket.send_fds(socket.socket(fileno=reply), [b"+"], [made.fileno()])
+
+
+def keep_command(channel: int, stdout: int, stderr: int, stdin: int = -1, network: int = -1) -> None:
+    """Read a command from `channel`, and write its exit code there. The end of `channel` kills it."""
+    control = socket.socket(fileno=channel)
+    os.set_inheritable(channel, False)
     control.setblocking(True)
     with control.makefile("rb") as request:
-        argv, cwd, environ = marshal.load(request)
-    for source, target in ((stdout, 1), (stderr, 2)):
-        os.dup2(source, target)
-        os.close(source)
+        argv, cwd, environ, umask = marshal.load(request)
+    if umask is not None:
+        os.umask(umask)
+    for source, target in ((stdin, 0), (stdout, 1), (stderr, 2)):
+        if source >= 0:
+            os.dup2(source, target)
+            os.close(source)
+    if network >= 0:
+        join_network(network)
     fcntl.fcntl(control, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(control, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
 
@@ -88,8 +168,17 @@ def become_keeper() -> None:
 
 
 def prctl(option: int, value: int) -> None:
-    if LIBC.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))):
-        raise OSError(ctypes.get_errno(), "prctl failed")
+    checked(LIBC.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
+
+
+def system_call(*arguments: int | bytes) -> int:
+    return checked(LIBC.syscall(*(ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)))
+
+
+def checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
 
 
 def keep(argv: list[bytes], cwd: bytes, environ: Mapping[bytes, bytes], abandoned: Callable[[], bool]) -> Iterator[int]:
@@ -143,5 +232,7 @@ def signal_children(number: int) -> None:
 if __name__ == "__main__":
     if sys.argv[1] == "serve":
         serve(socket.socket(fileno=int(sys.argv[2])))
+    elif sys.argv[1] == "jail":
+        serve_jail()
     else:
         sys.exit(tether(int(sys.argv[2]), sys.argv[3:]))

@@ -10,7 +10,7 @@ import socket
 import subprocess
 import sys
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 
 import trio
@@ -52,17 +52,68 @@ class Child:
         """End the command and all that it started: SIGTERM, and shortly afterwards SIGKILL."""
         self.control.shutdown(socket.SHUT_WR)
 
-    def close_output(self) -> None:
-        self.stdout.close()
-        self.stderr.close()
+    def descriptors(self) -> list[int]:
+        """Copies, from which `adopt` makes a child again. The command lives for as long as someone holds them."""
+        return [os.dup(each.fileno()) for each in (self.control, self.stdout, self.stderr)]
+
+    @classmethod
+    def adopt(cls, control: int, stdout: int, stderr: int) -> "Child":
+        return cls(trio.socket.socket(fileno=control), stdout, stderr)
 
     def close(self) -> None:
-        self.close_output()
+        self.stdout.close()
+        self.stderr.close()
         self.control.close()
 
 
+Request = Callable[[bytes, list[int]], Awaitable[None]]  # hands a kind of request and descriptors to a server
+
+
+async def spawn(
+    request: Request,
+    argv: Sequence[str],
+    cwd: str,
+    environ: Mapping[str, str],
+    umask: int | None = None,
+    lent: Sequence[int] = (),
+) -> Child:
+    """Start `argv` in a session of its own. `lent` are its input, if any, and a network to join. Raises OSError."""
+    variables = {os.fsencode(name): os.fsencode(value) for name, value in environ.items()}
+    unsent = marshal.dumps((list(map(os.fsencode, argv)), os.fsencode(cwd), variables, umask))
+    with ExitStack() as theirs, ExitStack() as ours:
+        control, far_end = socket.socketpair()
+        ours.enter_context(control)
+        sent = [theirs.enter_context(far_end).fileno()]
+        outputs = []
+        for _ in range(2):
+            read_end, write_end = os.pipe()
+            ours.callback(os.close, read_end)
+            theirs.callback(os.close, write_end)
+            outputs.append(read_end)
+            sent.append(write_end)
+        unsent = unsent[control.send(unsent, socket.MSG_DONTWAIT) :]
+        await request(b"keep", [*sent, *lent])
+        theirs.close()
+        channel = trio.socket.from_stdlib_socket(control)
+        while unsent:
+            unsent = unsent[await channel.send(unsent) :]
+        ours.pop_all()
+    return Child(channel, *outputs)
+
+
+async def send_descriptors(channel: trio.socket.SocketType, message: bytes, descriptors: list[int]) -> None:
+    await channel.sendmsg([message], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", descriptors))])
+
+
+async def receive_descriptors(channel: trio.socket.SocketType) -> tuple[list[int], int]:
+    """There are none if the other end has gone. With SO_PASSCRED, the sender's pid comes too."""
+    _, parts, _, _ = await channel.recvmsg(16, 2 * socket.CMSG_SPACE(16), socket.MSG_CMSG_CLOEXEC)
+    numbers = {kind: list(array("i", data)) for _, kind, data in parts}
+    return numbers.get(socket.SCM_RIGHTS, []), numbers.get(socket.SCM_CREDENTIALS, [0])[0]
+
+
 class Keepers:
-    """One for the daemon. It starts nothing until the first `spawn`."""
+    """One for the daemon. It starts nothing until the first request."""
 
     def __init__(self, nursery: trio.Nursery) -> None:
         self._nursery = nursery
@@ -70,38 +121,26 @@ class Keepers:
         self._requests: trio.socket.SocketType | None = None
         self._idle = trio.CancelScope()
 
-    async def spawn(self, argv: Sequence[str], cwd: str, environ: Mapping[str, str]) -> Child:
-        """Start `argv` in a session of its own, with no standard input. Raises OSError."""
-        variables = {os.fsencode(name): os.fsencode(value) for name, value in environ.items()}
-        request = marshal.dumps((list(map(os.fsencode, argv)), os.fsencode(cwd), variables))
-        with ExitStack() as theirs, ExitStack() as ours:
-            control, far_end = trio.socket.socketpair()
-            ours.enter_context(control)
-            sent = [theirs.enter_context(far_end).fileno()]
-            outputs = []
-            for _ in range(2):
-                read_end, write_end = os.pipe()
-                ours.callback(os.close, read_end)
-                theirs.callback(os.close, write_end)
-                outputs.append(read_end)
-                sent.append(write_end)
-            await self._request_keeper(sent)
-            theirs.close()
-            while request:
-                request = request[await control.send(request) :]
-            ours.pop_all()
-        return Child(control, *outputs)
+    async def socket_in(self, network: int, family: int, style: int, protocol: int = 0) -> trio.socket.SocketType:
+        """A new socket in a jail's network. Raises OSError."""
+        reply, far_end = trio.socket.socketpair()
+        with reply, far_end:
+            await self.request(b"%d %d %d" % (family, style, protocol), [far_end.fileno(), network])
+            far_end.close()
+            made, _ = await receive_descriptors(reply)
+        if not made:
+            raise OSError("cannot make a socket in the jail")
+        return trio.socket.socket(fileno=made[0])
 
-    async def _request_keeper(self, descriptors: list[int]) -> None:
-        rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", descriptors))]
+    async def request(self, kind: bytes, descriptors: list[int]) -> None:
         async with self._lock:
             self._idle.relative_deadline = IDLE_SECONDS
             if self._requests:
                 with suppress(ConnectionError, trio.ClosedResourceError):  # the server has just gone: start another
-                    await self._requests.sendmsg([b"k"], rights)
+                    await send_descriptors(self._requests, kind, descriptors)
                     return
             requests: trio.socket.SocketType = await self._nursery.start(self._run_server)
-            await requests.sendmsg([b"k"], rights)
+            await send_descriptors(requests, kind, descriptors)
 
     async def _run_server(self, task_status: trio.TaskStatus[trio.socket.SocketType]) -> None:
         requests, far_end = trio.socket.socketpair(type=socket.SOCK_SEQPACKET)

@@ -1,0 +1,1 @@
+"""The jail of one environment: what it shows, its network, and what it lets reach git."""

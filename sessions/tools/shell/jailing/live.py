@@ -1,0 +1,386 @@
+"""The jail of one environment.
+
+Its commands share a loopback, a /tmp and a private home. Those that need the same mounts share a view too, and so see
+each other's processes. A line with git work has a view to itself, around a copy of the git folder.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import structlog
+import trio
+from msgspec import Struct
+
+from sessions.policy.decision import Place
+from sessions.policy.policy import is_within
+from sessions.tools.function import ToolContext
+from sessions.tools.shell.environ import jail_environ
+from sessions.tools.shell.jail import Jail
+from sessions.tools.shell.jailing.gitcopy import GitCopy, Refusal
+from sessions.tools.shell.jailing.hints import UNJAILED, hint
+from sessions.tools.shell.jailing.homes import remove_tree
+from sessions.tools.shell.jailing.loopback import Loopback
+from sessions.tools.shell.jailing.mounts import Mount, Mounts
+from sessions.tools.shell.jailing.plan import Plan, basis
+from sessions.tools.shell.jailing.repositories import SET_ASIDE, Repository, set_aside
+from sessions.tools.shell.jailing.survey import Survey
+from sessions.tools.shell.jailing.view import View
+from sessions.tools.shell.keepers import Child, Keepers, spawn
+from sessions.tools.web.proxy import Visit
+
+IDLE_SECONDS = 120  # a view costs 8 MB to keep and 40 ms to start
+QUICK_SURVEY = 400  # folders; a larger one is made in a thread, and not for each of several commands in a row
+SURVEY_SECONDS = 2
+FIRST_LOOK_SECONDS, LAST_LOOK_SECONDS = 0.02, 2  # between looks at what jobs do, growing from the last command on
+END_SECONDS = 2
+
+Keep = Callable[[list[int]], list[int]]  # takes descriptors for the next daemon, and returns their indexes
+
+
+class Stay:
+    """One command's time in the jail."""
+
+    def __init__(self, place: Place, view: View, cwd: str, copies: list[GitCopy]) -> None:
+        self.place = place
+        self.view = view
+        self.cwd = cwd
+        self.copies = copies
+        self.visit: Visit | None = None
+        self.in_background = False
+        self.may_plant = ""  # a `.turnd` that was missing when it began
+        self.unpublished = False  # git's changes were refused
+        self.notes: list[str] = []
+
+
+class SavedStay(Struct):
+    place: Place
+    view: int
+    cwd: str
+    copies: list[GitCopy]
+
+
+class SavedJail(Struct):
+    """Descriptors are given by their index."""
+
+    views: list[tuple[dict[str, Mount], int, list[int]]]
+    current: int | None
+    network: int
+    proxy: int
+    brought_in: dict[int, int]
+    opened: dict[int, int]
+    roots: list[str]
+    private: list[str]
+    repositories: list[Repository]
+    made: list[str]
+
+
+class LiveJail:
+    """Its tasks run in `nursery`, until `close` or `hand_over`."""
+
+    def __init__(self, nursery: trio.Nursery, keepers: Keepers, jail: Jail) -> None:
+        self.loopback: Loopback | None = None
+        self.views: list[View] = []
+        self.gone = trio.Event()
+        self._keepers = keepers
+        self._jail = jail
+        self._plan: Plan | None = None
+        self._current: dict[Place, View] = {}
+        self._stays: set[Stay] = set()
+        self._building = trio.Lock()
+        self._survey = Survey()
+        self._surveying = trio.Lock()
+        self._surveyed_at = float("-inf")
+        self._roots: list[str] = []
+        self._private: list[str] = []
+        self._has_run = False  # a command that can write has, since the last survey
+        self._notes: list[str] = []
+        self._active = trio.Event()
+        self._nursery = nursery
+        self._looking_after = trio.CancelScope()
+        nursery.start_soon(self._look_after)
+
+    async def close(self) -> None:
+        """Once its commands are gone."""
+        with trio.move_on_after(END_SECONDS):
+            for view in list(self.views):
+                view.kill()
+            for view in list(self.views):
+                await view.gone.wait()
+        if self._has_run:
+            await self._refresh()
+        self._end()
+
+    def _end(self) -> None:
+        self._looking_after.cancel()
+        if self.loopback:
+            self.loopback.close()
+            self.loopback = None
+        self.gone.set()
+
+    async def start(self, context: ToolContext, place: Place, argv: list[str], cwd: str) -> tuple[Child, Stay]:
+        """The caller reports the shell's exit with `exited`, and the end of its processes with `left`."""
+        async with self._building:
+            plan = await self._planned(context)
+            if self._survey.size <= QUICK_SURVEY or trio.current_time() > self._surveyed_at + SURVEY_SECONDS:
+                await self._refresh()
+            mounts = await self._mounts(context, plan, place)
+            stay = await self._enter(context, plan, place, mounts, argv[-1], cwd)
+            self._stays.add(stay)
+            try:
+                proxy_port = 0
+                if self.loopback and place != "readonly":
+                    await self.loopback.prepare(context.policy.local_ports())
+                    stay.visit, proxy_port = self.loopback.proxy.attend(context), self.loopback.proxy_port
+                    self._has_run = True
+                    if not os.path.lexists(settings := os.path.join(context.workspace, ".turnd")):
+                        stay.may_plant = settings
+                environ = jail_environ(context, mounts.is_writable, plan.named_home, proxy_port) | {"PWD": cwd}
+                return await spawn(stay.view.request, argv, cwd, environ, _umask(context)), stay
+            except BaseException:
+                await self.left(stay)
+                raise
+
+    def to_background(self, stay: Stay) -> None:
+        stay.in_background, stay.may_plant = True, ""
+        self._active.set()
+
+    async def exited(self, stay: Stay) -> None:
+        """Let git's changes through, and deal with what the command planted."""
+        if stay.place == "readonly":
+            return
+        if stay.place == "git":
+            stay.view.kill()
+            await stay.view.gone.wait()
+            await trio.to_thread.run_sync(_publish, stay)
+        if os.path.lexists(stay.may_plant):
+            with suppress(OSError):
+                self._note_set_aside(set_aside(stay.may_plant))
+        if self._survey.size <= QUICK_SURVEY:
+            await self._refresh()
+        if any(each.in_background for each in self._stays):
+            await self._open_ports()
+
+    async def left(self, stay: Stay) -> None:
+        self._stays.discard(stay)
+        if stay.place == "git":
+            stay.view.kill()
+            await _discard(stay.copies)
+        self._active.set()
+
+    def attend(self, context: ToolContext, stay: Stay) -> None:
+        """A job goes by the rules of the turn that follows it now."""
+        if self.loopback and stay in self._stays:
+            visit = self.loopback.proxy.attend(context)
+            stay.visit = stay.visit or visit
+
+    async def notes(self, stay: Stay, output: str, failed: bool, wait: bool) -> list[str]:
+        """What the model has yet to be told. With `wait`, approvals that the command left open are awaited."""
+        of_proxy = await stay.visit.outcome(wait) if stay.visit else ""
+        notes, stay.notes, self._notes = stay.notes + self._notes, [], []
+        if self.loopback:
+            notes, self.loopback.notes = notes + self.loopback.notes, []
+        if not of_proxy and (guess := hint(output, stay.place, stay.view.mounts, stay.cwd, failed)):
+            notes.append(guess)
+        return [f"[{note}]" for note in notes] + of_proxy.splitlines()
+
+    def save_stay(self, stay: Stay) -> SavedStay | None:
+        if stay.view not in self.views:
+            return None
+        return SavedStay(stay.place, self.views.index(stay.view), stay.cwd, stay.copies)
+
+    def hand_over(self, keep: Keep) -> SavedJail | None:
+        """Let go of everything, without ending it. None if nothing of it could be of use."""
+        loopback = self.loopback
+        if not loopback or not loopback.proxy_listener or not self._stays:
+            self._nursery.start_soon(self.close)
+            return None
+        views, self.views = self.views, []
+
+        def copy(descriptor: int) -> int:
+            return keep([os.dup(descriptor)])[0]
+
+        current = self._current.get("jail")
+        saved = SavedJail(
+            [(view.mounts.table, view.pid, keep(view.release())) for view in views],
+            views.index(current) if current in views else None,
+            copy(loopback.network),
+            copy(loopback.proxy_listener.fileno()),
+            {port: copy(listener.fileno()) for port, listener in loopback.brought_in.items()},
+            {port: copy(listener.fileno()) for port, listener in loopback.opened.items()},
+            self._roots,
+            self._private,
+            list(self._survey.repositories.values()),
+            sorted(self._survey.made),
+        )
+        self._end()
+        return saved
+
+    def take_over(self, saved: SavedJail, descriptors: list[int]) -> None:
+        def listener(index: int) -> trio.socket.SocketType:
+            return trio.socket.socket(fileno=descriptors[index])
+
+        for table, pid, indexes in saved.views:
+            self._own(View.adopt(Mounts(table), pid, [descriptors[index] for index in indexes]))
+        if saved.current is not None:
+            self._current["jail"] = self.views[saved.current]
+        self.loopback = Loopback(self._nursery, self._keepers, descriptors[saved.network])
+        self.loopback.serve_proxy(listener(saved.proxy))
+        for port, index in saved.brought_in.items():
+            self.loopback.bring_in(port, listener(index))
+        for port, index in saved.opened.items():
+            self.loopback.open_outside(port, listener(index))
+        self._roots, self._private, self._has_run = saved.roots, saved.private, True
+        self._survey.repositories = {each.root: each for each in saved.repositories}
+        self._survey.made = set(saved.made)
+
+    def resume_stay(self, saved: SavedStay) -> Stay:
+        stay = Stay(saved.place, self.views[saved.view], saved.cwd, saved.copies)
+        self._stays.add(stay)
+        self.to_background(stay)
+        return stay
+
+    async def _planned(self, context: ToolContext) -> Plan:
+        plan = self._plan
+        is_there = plan is not None and os.path.isdir(plan.private_home) and os.path.isdir(plan.temp)
+        if plan is None or not is_there or not self.views or plan.basis != basis(context):
+            self._plan = plan = await trio.to_thread.run_sync(Plan, context, abandon_on_cancel=True)
+            self._roots, self._private = plan.writable, [plan.temp, plan.private_home]
+            self._surveyed_at = float("-inf")
+        return plan
+
+    async def _mounts(self, context: ToolContext, plan: Plan, place: Place) -> Mounts:
+        policy = context.policy
+
+        def denied(kind: str) -> list[str]:
+            return policy.denied_paths(kind) + (policy.denied_files(kind) or [])
+
+        def build() -> Mounts:
+            kept = [*context.secret_files, *policy.guarded, *denied("write")]
+            return plan.mounts(self._survey, place == "readonly", policy.readable, kept, denied("read"))
+
+        is_quick = len(self._survey.repositories) < 8 and not context.settings.permissions.deny
+        return build() if is_quick else await trio.to_thread.run_sync(build, abandon_on_cancel=True)
+
+    async def _enter(self, context: ToolContext, plan: Plan, place: Place, mounts: Mounts, line: str, cwd: str) -> Stay:
+        if place == "git" and (copies := self._copies(context, plan, mounts, line, cwd)):
+            try:
+                for copy in copies:
+                    await trio.to_thread.run_sync(copy.make, mounts)
+                return Stay(place, await self._start_view(mounts, place), cwd, copies)
+            except BaseException:
+                await _discard(copies)
+                raise
+        place = "jail" if place == "git" else place
+        view = self._current.get(place)
+        if view is None or view.gone.is_set() or view.mounts.table != mounts.table:
+            if view:
+                self._current.pop(place).retire()
+            view = self._current[place] = await self._start_view(mounts, place)
+        return Stay(place, view, cwd, [])
+
+    def _copies(self, context: ToolContext, plan: Plan, mounts: Mounts, line: str, cwd: str) -> list[GitCopy]:
+        """For the repository around the workspace, and each nested one that the line may mean. Deeper ones come last."""
+        meant = {
+            each.common: each
+            for each in plan.repositories(self._survey)
+            if each.root == plan.root or is_within(cwd, each.root) or os.path.basename(each.root) in line
+            if each.is_real and is_within(each.own, each.common) and mounts.shows(each.common)
+        }
+        return [
+            GitCopy(meant[common], f"{plan.temp}.{os.urandom(4).hex()}", _umask(context)) for common in sorted(meant)
+        ]
+
+    async def _start_view(self, mounts: Mounts, place: Place) -> View:
+        await trio.to_thread.run_sync(mounts.make_way, self._private)
+        shared = self.loopback.network if self.loopback and place != "readonly" else None
+        try:
+            view, network = await View.start(self._keepers, self._jail.bwrap, mounts, shared)
+        except OSError:
+            self._jail.doubt()
+            raise
+        if self.loopback or place == "readonly":
+            os.close(network)
+        else:
+            self.loopback = Loopback(self._nursery, self._keepers, network)
+        self._own(view)
+        return view
+
+    def _own(self, view: View) -> None:
+        async def watch() -> None:
+            await view.watch()
+            with suppress(ValueError):  # handed over
+                self.views.remove(view)
+
+        self.views.append(view)
+        self._nursery.start_soon(watch)
+
+    async def _refresh(self) -> None:
+        async with self._surveying:
+            had_run = self._has_run
+            writable = self._roots + self._private
+            refresh = partial(self._survey.refresh, self._roots, writable, lambda: had_run or self._has_run)
+            self._has_run = any(stay.place != "readonly" for stay in self._stays)
+            moved = refresh(QUICK_SURVEY) if self._survey.size <= QUICK_SURVEY else None
+            if moved is None:
+                moved = await trio.to_thread.run_sync(refresh)
+            self._surveyed_at = trio.current_time()
+        for path in moved or ():
+            self._note_set_aside(path)
+
+    def _note_set_aside(self, path: str) -> None:
+        self._notes.append(
+            f"the jail renamed {path} to end in {SET_ASIDE}, since git or turnd would act on it outside the jail; "
+            f"to keep such a change, {UNJAILED}"
+        )
+
+    async def _open_ports(self) -> None:
+        try:
+            if self.loopback:
+                await self.loopback.open_ports()
+        except (OSError, trio.ClosedResourceError) as error:
+            structlog.get_logger().warning("cannot open a jail's ports", error=str(error))
+
+    async def _look_after(self) -> None:
+        """Follow what runs in the background, and end the views that nothing has used for a while."""
+        with self._looking_after:
+            pause = FIRST_LOOK_SECONDS
+            while True:
+                has_jobs = any(stay.in_background for stay in self._stays)
+                is_due = trio.current_time() > self._surveyed_at + SURVEY_SECONDS * (1 + self._survey.size / 2000)
+                if self._has_run and (is_due if has_jobs else not self._stays):
+                    await self._refresh()
+                if has_jobs or (self.loopback and self.loopback.opened):
+                    await self._open_ports()
+                with trio.move_on_after(pause if has_jobs else IDLE_SECONDS if self._current else float("inf")):
+                    await self._active.wait()
+                if self._active.is_set():
+                    self._active, pause = trio.Event(), FIRST_LOOK_SECONDS
+                elif has_jobs:
+                    pause = min(pause * 1.1, LAST_LOOK_SECONDS)
+                elif not self._stays and not self._building.locked():
+                    while self._current:
+                        self._current.popitem()[1].retire()
+
+
+def _umask(context: ToolContext) -> int:
+    return 0o022 if context.umask is None else context.umask
+
+
+def _publish(stay: Stay) -> None:
+    for copy in stay.copies:
+        try:
+            copy.publish()
+        except (Refusal, OSError, RecursionError) as error:
+            stay.unpublished = True
+            stay.notes.append(
+                f"the jail did not apply this line's changes to {copy.repository.common}: {error}. Changes to files "
+                f"stand; see `git status`, then try again or {UNJAILED}"
+            )
+
+
+async def _discard(copies: list[GitCopy]) -> None:
+    with trio.CancelScope(shield=True):
+        for copy in copies:
+            await trio.to_thread.run_sync(remove_tree, copy.folder)
