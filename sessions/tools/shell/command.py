@@ -95,9 +95,10 @@ class Command:
         if descriptors:
             await self.gone.wait()
         left = self._started + self._seconds - trio.current_time()
-        outputs = self.stdout.save(), self.stderr.save()
-        ending = self.code, self.timed_out, self.exited.is_set()
-        return SavedCommand(self.text, *outputs, *ending, None if math.isinf(left) else left), descriptors
+        saved = SavedCommand(
+            self.text, self.stdout.save(), self.stderr.save(), self.code, self.timed_out, self.exited.is_set(), None if math.isinf(left) else left
+        )
+        return saved, descriptors
 
     @property
     def is_released(self) -> bool:

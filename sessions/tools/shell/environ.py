@@ -40,7 +40,9 @@ def command_environ(context: ToolContext) -> dict[str, str]:
     return {name: value for name, value in context.environ.items() if name not in withheld} | UNATTENDED
 
 
-def jail_environ(context: ToolContext, is_writable: Callable[[str], bool], home: str, proxy_port: int) -> dict[str, str]:
+def jail_environ(
+    context: ToolContext, is_writable: Callable[[str], bool], home: str, proxy_port: int
+) -> dict[str, str]:
     """Also without credentials, and with caches and the network where the jail has them. No port means read-only."""
     passed = context.settings.permissions.pass_env
 

@@ -80,7 +80,9 @@ class LiveOutput:
             self._is_fresh = True
             self._quiet.cancel()
 
-    async def send(self, context: ToolContext, action_id: str, learn_secrets: Callable[[], Awaitable[None]], end: trio.Event) -> None:
+    async def send(
+        self, context: ToolContext, action_id: str, learn_secrets: Callable[[], Awaitable[None]], end: trio.Event
+    ) -> None:
         """Until `end`. `action.ended` has the last of the output."""
         redactor, sent = StreamRedactor(context.secrets), 0
         while True:

@@ -6,7 +6,7 @@ import psutil
 import pytest
 import trio
 
-from sessions.tools.shell.keepers import IDLE_SECONDS, Keepers, tether
+from sessions.tools.shell.keepers import IDLE_SECONDS, Keepers, spawn, tether
 from tests.support.tools import eventually, is_running, pid_in
 
 ENVIRON = {"PATH": os.environ["PATH"]}
@@ -61,11 +61,11 @@ async def test_the_server_starts_on_first_use_stops_when_idle_and_starts_again(n
     others = set(psutil.Process().children())
     keepers = Keepers(nursery)
     assert not servers()
-    running = await keepers.spawn(["sleep", "600"], "/", ENVIRON)
+    running = await spawn(keepers.request, ["sleep", "600"], "/", ENVIRON)
     assert servers()
     mock_clock.jump(IDLE_SECONDS + 1)
     await eventually(lambda: not servers())
-    later = await keepers.spawn(["sh", "-c", "exit 7"], "/", ENVIRON)
+    later = await spawn(keepers.request, ["sh", "-c", "exit 7"], "/", ENVIRON)
     running.kill()
     assert (await running.wait(), await later.wait()) == (143, 7)
     running.close()

@@ -5,9 +5,11 @@ import pytest
 import trio
 import trio.testing
 
+from protocol.events import ActionOutput
 from sessions.settings.schema import Permissions, ProviderSettings, Settings
 from sessions.tools.function import ToolError
-from sessions.tools.shell.functions import MOST_JOBS, ShResult
+from sessions.tools.shell.functions import MOST_JOBS
+from sessions.tools.shell.results import ShResult, plain, show
 from tests.support.tools import FakeContext, eventually, is_running, pid_in
 
 ENDLESS = "trap '' TERM; setsid sleep 600 & echo $! > escaped; echo $$ > shell; while :; do sleep 1; done"
@@ -24,7 +26,8 @@ async def test_a_command_gives_its_code_and_output_and_shows_as_an_action(shell,
     assert await shell.sh(yolo, command, cwd="sub") == ShResult(3, f"{tmp_path}/sub\n", "é\ufffd")
     started, ended = yolo.events
     assert (started.action.kind, started.action.title) == ("execute", command)
-    assert (ended.output, ended.failed) == (f"{tmp_path}/sub\né\ufffd\n[exit code 3]", True)
+    assert (ended.output, ended.failed) == (f"{tmp_path}/sub\né\ufffd", True)
+    assert ended.exit_code == 3
 
 
 async def test_a_command_starts_with_default_signals_and_no_stray_descriptors(shell, yolo):
@@ -158,3 +161,52 @@ async def test_jobs_are_limited_and_can_be_killed(shell, yolo):
     shell.kill()
     with pytest.raises(ToolError, match="no job"):
         await shell.job(yolo, jobs[1])
+
+
+@pytest.mark.parametrize(
+    ("raw", "text"),
+    [
+        ("\x1b[1;31mred\x1b[0m \x1b]8;;http://a\x07link\x1b]8;;\x1b\\", "red link"),
+        ("".join(f"\r{done} of 5000" for done in range(5001)) + "\ndone\n", "5000 of 5000\ndone\n"),
+        ("1%\r2%\r", "2%"),
+        ("one\x1b[2K\x1b[1Gtwo\n", "two\n"),
+        ("a\r\nb\r\n1\r2\n", "a\r\nb\r\n2\n"),
+        ("data\0\r\x1b[0m", "data\0\r\x1b[0m"),
+    ],
+    ids=["codes", "progress", "trailing", "column", "crlf", "binary"],
+)
+def test_output_is_what_a_terminal_would_leave(raw, text):
+    assert plain(raw) == text
+
+
+async def test_a_reader_gets_plain_text_and_the_exit_code(shell, yolo):
+    shown = show(await shell.sh(yolo, r"printf '1\r\033[32m2\033[0m'; echo bad >&2; exit 3"))
+    assert (shown.text, shown.failed) == ("2\nbad\n[exit code 3]", True)
+
+
+async def test_no_part_of_a_secret_shows_at_a_cut_or_between_two_reads(shell, yolo, tmp_path):
+    yolo.secrets.add(secret := "sk-Zq81xYw72Vu63Ts54Rr")
+    fill = f"head -c {(1 << 19) - 11} /dev/zero | tr '\\0' ."
+    result = await shell.sh(yolo, f"{fill}; printf %s {secret}; {fill}; printf %s {secret}; {fill}")
+    assert "bytes cut" in result.stdout
+    assert secret[:6] not in result.stdout
+    assert secret[-6:] not in result.stdout
+    os.mkfifo(tmp_path / "go")
+    job = (await shell.sh(yolo, f"printf 'a {secret[:11]}'; cat go; echo {secret[11:]}", background=True)).job
+    while not (first := await shell.job(yolo, job, wait_ms=10)).stdout:
+        pass
+    await shell.sh(yolo, ": > go")
+    assert (first.stdout, (await shell.job(yolo, job, wait_ms=60_000)).stdout) == ("a ", secret + "\n")
+
+
+async def test_output_streams_in_bounded_events_and_is_kept_on_a_cancel(shell, yolo):
+    def streamed():
+        return [event.text for event in yolo.events if isinstance(event, ActionOutput)]
+
+    async with trio.open_nursery() as turn:
+        turn.start_soon(shell.sh, yolo, "seq 200000; echo last; sleep 600")
+        await eventually(lambda: "last" in "".join(streamed()))
+        turn.cancel_scope.cancel()
+    assert streamed()[0].startswith("1\n2\n")
+    assert max(map(len, streamed())) < 9000
+    assert yolo.events[-1].output.endswith("200000\nlast\n[cancelled]")

@@ -281,7 +281,7 @@ class LiveJail:
         return Stay(place, view, cwd, [])
 
     def _copies(self, context: ToolContext, plan: Plan, mounts: Mounts, line: str, cwd: str) -> list[GitCopy]:
-        """For the repository around the workspace, and each nested one that the line may mean. Deeper ones come last."""
+        """Of the repository around the workspace, and each nested one that the line may mean, outermost first."""
         meant = {
             each.common: each
             for each in plan.repositories(self._survey)

@@ -1,4 +1,4 @@
-"""A jail's network. It has only a loopback, and the daemon holds sockets in it: the proxy's, and the ports' both ways."""
+"""A jail's network. It has only a loopback, in which the daemon holds the sockets of the proxy and of passed ports."""
 
 import os
 import socket
@@ -98,7 +98,7 @@ class Loopback:
 
     async def _listening(self) -> dict[int, tuple[int, str]]:
         """The family and the address behind each port of a jailed command."""
-        found = {}
+        found: dict[int, tuple[int, str]] = {}
         async with self._asking:
             if self._monitor is None:
                 kind = (socket.AF_NETLINK, socket.SOCK_DGRAM, NETLINK_SOCK_DIAG)

@@ -96,7 +96,11 @@ class Mounts:
                         with suppress(OSError):  # not a link
                             os.readlink(name := os.path.basename(path), dir_fd=folder)
                             os.unlink(name, dir_fd=folder)
-                        os.close(os.open(os.path.basename(path), os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600, dir_fd=folder))
+                        os.close(
+                            os.open(
+                                os.path.basename(path), os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600, dir_fd=folder
+                            )
+                        )
 
     def arguments(self) -> list[str]:
         """Sorted, a folder comes before what is in it: a workspace shows through a hidden parent, and the reverse."""

@@ -65,7 +65,9 @@ class Plan:
         is_above = self.root != self.workspace
         return [Repository.at(self.root), *inside] if is_above else inside
 
-    def mounts(self, survey: Survey, read_only: bool, shown: Iterable[str], kept: Iterable[str], denied: Iterable[str]) -> Mounts:
+    def mounts(
+        self, survey: Survey, read_only: bool, shown: Iterable[str], kept: Iterable[str], denied: Iterable[str]
+    ) -> Mounts:
         """`kept` cannot be changed, and `denied` cannot be read."""
         mounts = Mounts(self._system)
         mounts.add("read" if read_only else "write", "/tmp", self.temp)

@@ -94,7 +94,11 @@ class Repository(Struct, frozen=True):
                 status = os.lstat(config)
                 lines = small_text(config).split("\n")
                 kept = _harmless(lines)
-                if kept != lines or not stat.S_ISREG(status.st_mode) or status.st_size != len("\n".join(lines).encode()):
+                if (
+                    kept != lines
+                    or not stat.S_ISREG(status.st_mode)
+                    or status.st_size != len("\n".join(lines).encode())
+                ):
                     moved.append(set_aside(config))
                     with open(config, "x") as file:
                         file.write("\n".join(kept))

@@ -38,7 +38,11 @@ class Survey:
         return len(self._listings)
 
     def refresh(
-        self, roots: Sequence[str], writable: Sequence[str], has_run: Callable[[], bool], most_folders: int | None = None
+        self,
+        roots: Sequence[str],
+        writable: Sequence[str],
+        has_run: Callable[[], bool],
+        most_folders: int | None = None,
     ) -> list[str] | None:
         """Returns the paths that were set aside, or None if it gave up at `most_folders` or at a large one."""
         found = self._walk(roots, most_folders)
