@@ -96,7 +96,13 @@ class Command:
             await self.gone.wait()
         left = self._started + self._seconds - trio.current_time()
         saved = SavedCommand(
-            self.text, self.stdout.save(), self.stderr.save(), self.code, self.timed_out, self.exited.is_set(), None if math.isinf(left) else left
+            self.text,
+            self.stdout.save(),
+            self.stderr.save(),
+            self.code,
+            self.timed_out,
+            self.exited.is_set(),
+            None if math.isinf(left) else left,
         )
         return saved, descriptors
 

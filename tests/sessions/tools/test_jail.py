@@ -166,7 +166,9 @@ async def test_a_host_is_reached_through_the_proxy_and_the_persons_time_is_free(
     await shell.sh(context, "true")
     with socket.create_server(("127.0.0.2", 0)) as listener:
         place = f"127.0.0.2:{listener.getsockname()[1]}"
-        connect = rf"exec 3<>/dev/tcp/127.0.0.1/${{HTTPS_PROXY##*:}}; printf 'CONNECT {place} HTTP/1.1\r\nHost: a\r\n\r\n'"
+        connect = (
+            rf"exec 3<>/dev/tcp/127.0.0.1/${{HTTPS_PROXY##*:}}; printf 'CONNECT {place} HTTP/1.1\r\nHost: a\r\n\r\n'"
+        )
         result = await shell.sh(context, f"{connect} >&3; head -1 <&3", timeout_ms=600)
         assert result.stdout.startswith("HTTP/1.1 200")
         assert (await shell.sh(context, f": > /dev/tcp/{place.replace(':', '/')}")).code == 1
@@ -178,7 +180,7 @@ async def test_no_outside_socket_is_reached_but_its_own_are(shell, auto, work, m
         monkeypatch.setattr(plan, "guards_sockets", lambda: False)
     await shell.sh(auto, "true")
     monkeypatch.chdir(work)
-    start = f"{PYTHON} -c 'from socket import *; own = socket(AF_UNIX); own.bind(\"/tmp/%s\"); own.listen(); "
+    start = f'{PYTHON} -c \'from socket import *; own = socket(AF_UNIX); own.bind("/tmp/%s"); own.listen(); '
     with socket.socket(socket.AF_UNIX) as outside:
         outside.bind("service")
         outside.listen()

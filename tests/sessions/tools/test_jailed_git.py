@@ -46,8 +46,17 @@ async def test_local_work_reaches_the_repository(jailed, outside):
     ):
         result = await jailed(line)
         assert result.code == 0, (line, result)
-    assert outside("git log --format=%s%d").split("\n")[:3] == ["moved (HEAD -> topic/a)", "topic", "main (tag: v1, main)"]
-    assert outside("git fsck --no-dangling; git status --short; git stash list; find .git -name '*.lock' -o -name 'rebase-*'") == ""
+    assert outside("git log --format=%s%d").split("\n")[:3] == [
+        "moved (HEAD -> topic/a)",
+        "topic",
+        "main (tag: v1, main)",
+    ]
+    assert (
+        outside(
+            "git fsck --no-dangling; git status --short; git stash list; find .git -name '*.lock' -o -name 'rebase-*'"
+        )
+        == ""
+    )
 
 
 @pytest.mark.parametrize(
@@ -98,7 +107,12 @@ async def test_a_linked_worktree_and_a_subfolder_commit_and_leave_the_main_check
     assert (await jailed(line, "linked")).code == 0
     assert (await jailed("echo x > .git", "linked")).code == 1
     assert (await jailed(f"cat ../file && {line}", "linked/sub")).stdout == "two\n"
-    assert outside("git log --format=%s linked; git log --format=%s; git status -s").split() == ["two", "two", "one", "one"]
+    assert outside("git log --format=%s linked; git log --format=%s; git status -s").split() == [
+        "two",
+        "two",
+        "one",
+        "one",
+    ]
 
 
 async def test_nested_repositories_and_hooks_in_the_workspace_are_safe(jailed, outside):

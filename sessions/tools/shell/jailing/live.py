@@ -257,7 +257,7 @@ class LiveJail:
             return policy.denied_paths(kind) + (policy.denied_files(kind) or [])
 
         def build() -> Mounts:
-            kept = [*context.secret_files, *policy.guarded, *denied("write")]
+            kept = [*policy.guarded, *denied("write")]
             return plan.mounts(self._survey, place == "readonly", policy.readable, kept, denied("read"))
 
         is_quick = len(self._survey.repositories) < 8 and not context.settings.permissions.deny
