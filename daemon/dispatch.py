@@ -8,7 +8,7 @@ import msgspec
 
 from daemon.acp import methods as acp
 from daemon.connection import Connection
-from daemon.methods import changes, core
+from daemon.methods import changes, core, permissions
 from protocol import errors
 from protocol.errors import RpcError
 from protocol.methods import METHODS
@@ -19,7 +19,11 @@ from sessions.settings.loader import SettingsError
 from sessions.store import StoreError
 from sessions.workspace.checkpoints import Refusal
 
-OWN = (core, changes)
+OWN = (
+    core,
+    changes,
+    permissions,
+)
 ACP_SESSION_METHODS = "new load resume prompt cancel list_ close delete set_mode set_config_option"
 
 

@@ -206,7 +206,7 @@ class ActionEnded(Wire, tag="action.ended"):
 class RequestOpened(Wire, tag="request.opened"):
     """The turn waits for a person: to approve `action`, or to answer `question`.
 
-    `allow_always` adds exactly `rules` to the session; with none, it means `allow_once`.
+    `allow_always` adds exactly `rules` to the session, `allow_project` to its project; with none, they allow once.
     """
 
     request_id: str

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from protocol import changes
+from protocol import changes, permissions
 from protocol.content import Block, Mode, Wire
 from protocol.events import FileStat, TurnLimits, TurnWaiting
 
@@ -135,9 +135,9 @@ class Cancelled(Result):
 
 
 class Answer(Wire):
-    """Answer a request with `allow_once`, `allow_always`, `deny`, or a question's text. The first answer wins.
+    """Answer a request with `allow_once`, `allow_always`, `allow_project`, `deny`, or a question's text.
 
-    `deny` with a `reason` also declines a question. The model is told the reason.
+    The first answer wins. `deny` with a `reason` also declines a question. The model is told the reason.
     """
 
     session_id: str
@@ -362,4 +362,5 @@ METHODS: dict[str, tuple[type[Wire], type[Wire]]] = {
     "_turnd/set_provider": (SetProvider, Reloaded),
     "_turnd/trust": (Trust, Trusted),
     "_turnd/shutdown": (Shutdown, ShuttingDown),
+    **permissions.METHODS,
 }

@@ -16,6 +16,7 @@ from sessions.caller import Caller
 from sessions.changes import Changes
 from sessions.importing import import_in_thread
 from sessions.inbox import Inbox
+from sessions.permissions import RuleBook
 from sessions.providers.catalog import check_model, known_models
 from sessions.registry import Registry
 from sessions.removal import Removal
@@ -55,6 +56,7 @@ class Engine:
         )
         self.turns, self.client_returned = runner.turns, self._admission.client_returned
         self.close, self.prune, self.reload = self._removal.close, self._removal.prune, reloader.reload
+        self.rules = RuleBook(services, registry)
         inbox = Inbox(self._store.records, runner)
         self.info, self.inbox = inbox.info, inbox.items
         self.status, self.reap = StatusSampler(services, cache, runner).sample, cache.reaper.sweep

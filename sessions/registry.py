@@ -50,7 +50,7 @@ class Registry:
         if session is None:
             store = self._services.store
             log = Log(store.database, record, self._services.secrets)
-            session = self._live[record.id] = Session(store.records, record, log)
+            session = self._live[record.id] = Session(store, record, log)
         return session
 
     def create(self, cwd: str, channel: str, **fields: Any) -> Session:

@@ -12,6 +12,7 @@ from protocol.paths import Paths
 from sandbox.forkserver import ForkServer
 from sessions.handover import Carrier, Handover
 from sessions.installation import Installation
+from sessions.policy import credentials
 from sessions.providers.transport import Transport
 from sessions.secrets import Secrets
 from sessions.settings.loader import Config
@@ -53,6 +54,7 @@ class Services:
         self.worktrees = Worktrees(
             self.checkpoints, f"{paths.state_dir}-worktrees"
         )  # turnd's own folders are protected
+        self._last_learnt: Mapping[str, str] = {}
         self.learn_keys(self.config.settings, self.environ)
 
     def spawn(self, task: Callable[[*Args], Awaitable[object]], *args: *Args) -> None:
@@ -80,6 +82,9 @@ class Services:
         return self.environ if client_environ is None else client_environ
 
     def learn_keys(self, settings: Settings, environ: Mapping[str, str]) -> None:
-        """Remember the provider keys in an environment, so that they are redacted from now on."""
+        """Remember the credentials in an environment, so that they are redacted from now on."""
+        if environ != self._last_learnt:
+            self.secrets.learn(credentials.in_variables(environ))
+            self._last_learnt = environ
         for variable in settings.key_variables():
             self.secrets.add(environ.get(variable))

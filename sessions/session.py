@@ -8,16 +8,19 @@ from protocol.content import Mode
 from protocol.events import SessionChanged
 from sessions.providers.catalog import choose_model
 from sessions.settings.schema import Settings
+from sessions.store.grants import Grants
 from sessions.store.log import Log
-from sessions.store.records import Record, Records
+from sessions.store.records import Record
+from sessions.store.store import Store
 
 
 class Session:
-    def __init__(self, records: Records, record: Record, log: Log) -> None:
-        self._records = records
+    def __init__(self, store: Store, record: Record, log: Log) -> None:
+        self._records = store.records
         self.id = record.id
         self.record = record
         self.log = log
+        self.grants = Grants(store, record)
         self.on_store_failure: list[Callable[[str, str], None]] = []  # called with a turn's id and the message
         self.deleted = False
 
@@ -38,10 +41,3 @@ class Session:
     def mark_seen(self) -> None:
         if self.record.unseen and not self.deleted:
             self._records.update(self.record, unseen=False)
-
-    def grant(self, rules: list[str]) -> None:
-        grants = self.record.grants  # running policies hold this very list
-        added = [rule for rule in rules if rule not in grants]
-        self._records.update(self.record, grants=grants + added)
-        grants += added
-        self.record.grants = grants

@@ -26,6 +26,7 @@ COMMANDS = {
     "deny": "requests",
     "answer": "requests",
     "diff": "undo",
+    "permissions": "permissions",
     "undo": "undo",
     "redo": "undo",
     "rewind": "undo",

@@ -11,6 +11,7 @@ from sessions.agent.history import History
 from sessions.agent.instructions import Instructions
 from sessions.cache.variables import Variables
 from sessions.caller import Caller
+from sessions.policy.secret_files import SecretFiles
 from sessions.providers.router import Router
 from sessions.services import Services
 from sessions.session import Session
@@ -30,6 +31,7 @@ class Environment:
         self.session = session
         self.variables = Variables(services, session)
         self.toolbox = Toolbox(services.tools, session.id, session.record.workspace)
+        self.secret_files = SecretFiles(services.secrets)
         self.history = History(session.log)
         self.instructions = Instructions(session.record.workspace, session.record.created_at)
         self.stale = False  # a reload came after the config below was resolved

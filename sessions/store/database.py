@@ -96,6 +96,9 @@ ALTER TABLE sessions RENAME unsaved_cells TO unseen;  -- dropping a column would
 UPDATE sessions SET unseen = 0;
 CREATE INDEX sessions_unseen ON sessions (number) WHERE unseen;
 
+-- The rules added by allow_project. They outlive sessions.
+CREATE TABLE project_rules (project TEXT, rule TEXT, PRIMARY KEY (project, rule)) WITHOUT ROWID;
+
 -- What was spent, by local day. It names no session, and outlives them.
 CREATE TABLE spending (
     day TEXT, model TEXT, project TEXT,

@@ -11,6 +11,7 @@ from protocol.events import TurnEnded, TurnLimits, TurnQueued, TurnSteered
 from protocol.methods import Submit
 from sessions.cache.cache import Cache
 from sessions.caller import Caller
+from sessions.policy.rules import check_rule
 from sessions.providers.catalog import NO_PROVIDER, check_model
 from sessions.services import Services
 from sessions.session import Session
@@ -105,6 +106,11 @@ def _parse(wanted: Submit, caller: Caller) -> TurnQueued:
     queued.needs_env = caller.digest()
     for limit in TurnLimits.__struct_fields__:
         setattr(queued, limit, getattr(wanted, limit))
+    try:
+        for rule in wanted.allow:
+            check_rule(rule)
+    except ValueError as error:
+        raise RpcError(INVALID_PARAMS, str(error)) from None
     if wanted.prompt is None:
         return queued
     if all(isinstance(block, TextBlock) and not block.text.strip() for block in wanted.prompt):

@@ -52,6 +52,8 @@ class Calls:
             if context.budget and self._turn.is_active:
                 self._turn.progress.calls[call_id] = self._shown(variables.partial_output)
             raise
+        if host.was_called:
+            await context.learn_secrets()
         error = Failure(result.error.kind, self._shown(result.error.message)) if result.error else None
         ended = CallEnded(call_id, self._shown(result.output), error, self._toolbox.take_images())
         await self._log_result(ended)
@@ -110,6 +112,7 @@ class Calls:
                     return CallEnded(call.id, "", Failure("tool", f"denied: {closed.reason}"))
             if MASK in call.arguments:
                 return CallEnded(call.id, "", Failure("interrupted", MASKED))
+        await context.learn_secrets()
         shown = await self._toolbox.call_direct(context, call.name, call.arguments)
         if shown.failed:
             return CallEnded(call.id, "", Failure("tool", self._shared.services.installation.advising(shown.text)))
@@ -123,6 +126,7 @@ class _CellHost:
         self._shared = shared
         self._environment = environment
         self._context = context
+        self.was_called = False
 
     def start(self) -> Budget:
         self._context.budget = Budget(self._environment.limits)
@@ -130,6 +134,9 @@ class _CellHost:
 
     async def call(self, name: str, args: list[Any]) -> Any:
         self._shared.turn.check_fence()
+        if not self.was_called:
+            await self._context.learn_secrets()
+            self.was_called = True
         try:
             return await self._environment.toolbox.call(self._context, name, args)
         except ToolError as error:

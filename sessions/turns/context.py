@@ -17,6 +17,7 @@ from protocol.events import Action, Event, RequestClosed, RequestOpened, TurnQue
 from sandbox.budget import Budget
 from sessions.policy.decision import Decision
 from sessions.policy.policy import Policy
+from sessions.policy.secret_files import SecretFiles
 from sessions.providers.catalog import check_model
 from sessions.providers.messages import ProviderError
 from sessions.services import Services
@@ -24,6 +25,7 @@ from sessions.settings.schema import Settings
 from sessions.store.seen import SeenFiles
 from sessions.tools import function
 from sessions.tools.function import ToolError
+from sessions.tools.shell.temp import session_temp
 from sessions.turns import isolation, tasks
 from sessions.turns.changes import TurnChanges
 from sessions.turns.turn import Turn
@@ -44,8 +46,11 @@ class TurnContext:
 
     changes: TurnChanges  # set by whoever runs the turn
 
-    def __init__(self, services: Services, supervisor: Supervisor, turn: Turn, settings: Settings) -> None:
+    def __init__(
+        self, services: Services, supervisor: Supervisor, turn: Turn, settings: Settings, secret_files: SecretFiles
+    ) -> None:
         assert turn.caller is not None
+        self.secret_files = secret_files
         self.services = services
         self.supervisor = supervisor
         self.turn = turn
@@ -60,9 +65,13 @@ class TurnContext:
     def policy(self) -> Policy:
         mode, record = self.turn.mode, self.turn.session.record
         assert mode is not None
-        if self._policy is None or self._policy.mode != mode:
-            grants = self.turn.root.session.record.grants
-            self._policy = Policy(self.settings.permissions, mode, record.workspace, self.services.paths, grants)
+        if self._policy is None:
+            root, paths, permissions = self.turn.root, self.services.paths, self.settings.permissions
+            permissions = replace(permissions, allow=(*permissions.allow, *root.queued.allow))
+            folders = root.session.record.folders
+            self._policy = Policy(permissions, mode, record.workspace, paths, root.session.grants, folders)
+            self._policy.temp = session_temp(paths, record.id)
+        self._policy.mode = mode
         return self._policy
 
     async def make_durable(self) -> None:
@@ -112,6 +121,7 @@ class CallContext:
         self.seen: function.SeenFiles = SeenFiles(shared.services.store.database, turn.session.record.number)
         self.writable: Sequence[str] = tuple(turn.root.session.record.folders)
         self.environ, self.settings, self.policy = shared.environ, shared.settings, shared.policy()
+        self.secrets = shared.services.secrets
         self.umask, self.editor = shared.caller.umask, shared.caller.editor
 
     def action_id(self) -> str:
@@ -130,6 +140,10 @@ class CallContext:
 
     def redact(self, text: str) -> str:
         return self._shared.services.secrets.redact(text)
+
+    async def learn_secrets(self, naming: str = "", cwd: str | None = None) -> None:
+        roots = (self.policy.repository, *self.policy.writable)
+        await self._shared.secret_files.look(roots, naming, cwd or self.workspace, self.policy.paths.home)
 
     def extend_clock(self, ms: int) -> None:
         if self.budget is not None:

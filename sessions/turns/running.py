@@ -79,7 +79,7 @@ class RunningTurn:
                 turn.notify(line)
             return TurnEnded("completed")
 
-        context = self._context = TurnContext(services, self._supervisor, turn, settings)
+        context = self._context = TurnContext(services, self._supervisor, turn, settings, environment.secret_files)
         context.changes = changes
         self._calls = Calls(context, environment)
         services.learn_keys(settings, context.environ)
@@ -111,6 +111,8 @@ class RunningTurn:
     async def step_boundary(self) -> None:
         if self._turn.parent is None:  # a task agent is part of its parent's step
             await self._supervisor.park_if_draining(self._turn)
+        for news in self._environment.toolbox.shell.news():
+            self.emit(events.Reminder(news))
 
     async def run_calls(self, calls: Sequence[events.ToolCall]) -> list[events.CallEnded]:
         return await self._calls.run(calls)

@@ -19,7 +19,7 @@ from sessions.turns.phase import ACTIVE, Move, Phase, after, allows
 from sessions.turns.progress import Ending, Progress, interrupted
 
 TASK_LABEL = 40
-APPROVAL_ANSWERS = ("allow_once", "allow_always", "deny")
+APPROVAL_ANSWERS = ("allow_once", "allow_always", "allow_project", "deny")
 
 
 class Fenced(Exception):
@@ -254,9 +254,9 @@ class Turn:
         is_approval = opened.action is not None
         if is_approval and answer not in APPROVAL_ANSWERS:
             raise RpcError(INVALID_PARAMS, f"an approval's answer is one of {', '.join(APPROVAL_ANSWERS)}")
-        granted = opened.rules if answer == "allow_always" else []
+        granted = opened.rules if answer in ("allow_always", "allow_project") else []
         if granted:
-            self.session.grant(granted)
+            (self.session.grants.of_project if answer == "allow_project" else self.session.grants).add(granted)
         refusal = (reason or "the user said no") if answer == "deny" and (is_approval or reason is not None) else None
         self._append(closed := RequestClosed(request_id, answer, refusal))
         self._answers[request_id] = closed
