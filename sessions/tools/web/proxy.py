@@ -5,6 +5,7 @@ Allowing once holds for the rest of the turn, since one command connects many ti
 """
 
 import errno
+import os
 import weakref
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
@@ -15,7 +16,7 @@ from protocol.events import Action
 from sessions.importing import import_in_thread
 from sessions.policy.decision import Decision
 from sessions.policy.policy import Policy
-from sessions.tools.function import ToolContext, ToolError, new_action_id
+from sessions.tools.function import ToolContext, ToolError
 
 MOST_CONNECTIONS = 256  # further ones wait to be accepted
 MOST_APPROVALS = 16  # open at once
@@ -169,7 +170,8 @@ class Proxy:
         is_answer = True
         try:
             if self._approve:
-                await self._approve(Action(new_action_id(), "fetch", f"connect to {approval.place}"), decision)
+                action = Action("act_" + os.urandom(8).hex(), "fetch", f"connect to {approval.place}")
+                await self._approve(action, decision)
                 approval.refusal = ""
         except ToolError as error:
             approval.refusal = f"{error}; it needs the rule {' and '.join(decision.rules)}"
