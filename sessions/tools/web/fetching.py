@@ -4,21 +4,27 @@ Each redirect hop is an action of its own: the policy sees the URL exactly as it
 could hold a credential follows a redirect to another origin. Calls share no cookie and no connection.
 """
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
+
 import httpx2
 import trio
 
 from protocol.events import Action
 from sessions.outbound import root_cause
-from sessions.tools.function import ToolContext, ToolError, new_action_id, performing
+from sessions.policy.policy import ALLOW
+from sessions.policy.urls import LOOPBACK
+from sessions.tools.function import Report, ToolContext, ToolError, performing
 from sessions.tools.web.clients import HEADERS, new_client
-from sessions.tools.web.values import MAX_BODY_BYTES, MAX_REDIRECTS, Fetched, RequestInit
+from sessions.tools.web.loopback import OverStream
+from sessions.tools.web.values import MAX_BODY_BYTES, MAX_REDIRECTS, Fetched, Loopback, RequestInit
 
 # With a Host of the cell's choosing, a shared server would route the request to a site that the policy never saw.
 COMPUTED_HEADERS = {"host", "content-length", "transfer-encoding"}
 CROSS_ORIGIN_HEADERS = {*HEADERS, *COMPUTED_HEADERS, "accept-language", "range", "content-type"}
 
 
-async def fetch(context: ToolContext, first_url: str, init: RequestInit) -> Fetched:
+async def fetch(context: ToolContext, first_url: str, init: RequestInit, loopback: Loopback) -> Fetched:
     try:
         given = {name.lower(): value.strip() for name, value in init.headers.items()}
         headers = HEADERS | {name: value for name, value in given.items() if name not in COMPUTED_HEADERS}
@@ -29,12 +35,9 @@ async def fetch(context: ToolContext, first_url: str, init: RequestInit) -> Fetc
     seconds_left = init.timeout_ms / 1000
     for hop in range(MAX_REDIRECTS + 1):
         url = _address(request.url)
-        action = Action(new_action_id(), "fetch", f"{request.method} {url}")
-        async with performing(context, action, context.policy.fetch(url)) as report:
-            client = await trio.to_thread.run_sync(new_client, request.url, context.environ, {}, abandon_on_cancel=True)
-            async with client:
-                with trio.move_on_after(seconds_left) as clock:  # set only now, so that an approval costs no time
-                    response, body = await _exchange(client, request, init)
+        async with _cleared(context, request, url, loopback) as (client, report):
+            with trio.move_on_after(seconds_left) as clock:  # set only now, so that an approval costs no time
+                response, body = await _exchange(client, request, init)
             if clock.cancelled_caught:
                 raise ToolError(f"fetch: {url} took over {init.timeout_ms} ms; pass a larger timeoutMs")
             seconds_left = max(0, clock.deadline - trio.current_time())
@@ -53,6 +56,25 @@ async def fetch(context: ToolContext, first_url: str, init: RequestInit) -> Fetc
             following.headers["cookie"] = request.headers["cookie"]
         request = following
     raise ToolError(f"fetch: more than {MAX_REDIRECTS} redirects")
+
+
+@asynccontextmanager
+async def _cleared(
+    context: ToolContext, request: httpx2.Request, url: str, loopback: Loopback
+) -> AsyncIterator[tuple[httpx2.AsyncClient, Report]]:
+    """A client for one hop, once that may go ahead. What the session's own jail serves needs no approval."""
+    decision, inside = context.policy.fetch(url), None
+    if decision.verdict != "deny" and request.url.scheme == "http" and request.url.host in (*LOOPBACK, "0.0.0.0"):
+        inside = await loopback(request.url.port or 80)
+    action = Action(context.action_id(), "fetch", f"{request.method} {url}")
+    with inside or nullcontext():
+        async with performing(context, action, ALLOW if inside else decision) as report:
+            if inside:
+                client = httpx2.AsyncClient(transport=OverStream(trio.SocketStream(inside)), trust_env=False)
+            else:
+                client = await trio.to_thread.run_sync(new_client, request.url, context.environ, {}, abandon_on_cancel=True)
+            async with client:
+                yield client, report
 
 
 def _address(url: httpx2.URL) -> str:

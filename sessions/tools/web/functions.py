@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from sessions.importing import import_in_thread
 from sessions.tools.function import HostFunction, ToolContext
-from sessions.tools.web.values import MAX_BODY_BYTES, MAX_REDIRECTS, TIMEOUT_MS, Fetched, RequestInit
+from sessions.tools.web.values import MAX_BODY_BYTES, MAX_REDIRECTS, TIMEOUT_MS, Fetched, Loopback, RequestInit
 
 RESPONSE_TYPE = (
     "{ok: boolean, status: number, url: string, headers: {get(name: string): string | null}, "
@@ -17,16 +17,18 @@ Make an HTTP request. Both bodies are text.
 
 A response is read as UTF-8, up to {MAX_BODY_BYTES >> 20} MiB; for anything else use sh("curl -o FILE ..."). \
 `timeoutMs` defaults to {TIMEOUT_MS}. Up to {MAX_REDIRECTS} redirects are followed, and each needs permission as the \
-first request does."""
+first request does. A server that a jailed command runs on localhost needs none."""
 
 
-async def fetch(
-    context: ToolContext, url: str, init: RequestInit | None = None
-) -> Annotated[Fetched, Meta(extra_json_schema={"tsType": RESPONSE_TYPE})]:
-    await import_in_thread("sessions.tools.web.fetching")
-    from sessions.tools.web import fetching
+class Web:
+    def __init__(self, loopback: Loopback) -> None:
+        self._loopback = loopback
+        self.function = HostFunction("fetch", self.fetch, DOC)
 
-    return await fetching.fetch(context, url, init or RequestInit())
+    async def fetch(
+        self, context: ToolContext, url: str, init: RequestInit | None = None
+    ) -> Annotated[Fetched, Meta(extra_json_schema={"tsType": RESPONSE_TYPE})]:
+        await import_in_thread("sessions.tools.web.fetching")
+        from sessions.tools.web import fetching
 
-
-FETCH = HostFunction("fetch", fetch, DOC)
+        return await fetching.fetch(context, url, init or RequestInit(), self._loopback)

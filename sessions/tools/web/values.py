@@ -1,7 +1,9 @@
 """What `fetch` takes and returns, and its limits."""
 
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Literal
 
+import trio
 from msgspec import Meta, Struct
 
 from sessions.settings.schema import DAY_MS
@@ -9,6 +11,8 @@ from sessions.settings.schema import DAY_MS
 MAX_BODY_BYTES = 10 << 20
 MAX_REDIRECTS = 10
 TIMEOUT_MS = 60_000
+
+Loopback = Callable[[int], Awaitable[trio.socket.SocketType | None]]  # connects to a port in the session's jail
 
 
 class RequestInit(Struct, rename="camel", frozen=True):
