@@ -69,6 +69,7 @@ class Signature:
     def declaration(self) -> str:
         return f"{summary(self.doc)}function {self.text}"
 
+    @cached_property
     def tool(self) -> DirectTool:
         """The function as a tool of its own."""
         schema = msgspec.json.schema(self._named)["$defs"][self._named.__name__]
@@ -78,12 +79,12 @@ class Signature:
 
     def bind_named(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Turn a direct call's arguments into Python's. Models quote numbers and flags, so "5" and "true" count."""
-        fields = msgspec.structs.fields(self._named)
-        usage = f"{{{', '.join(field.encode_name + '?' * (not field.required) for field in fields)}}}"
         try:
             given = {name: value for name, value in arguments.items() if value is not None}
             return _given(msgspec.convert(given, self._named, strict=False))
         except msgspec.ValidationError as error:
+            fields = msgspec.structs.fields(self._named)
+            usage = f"{{{', '.join(field.encode_name + '?' * (not field.required) for field in fields)}}}"
             problem = dialects.wrong_arguments(arguments, [field.encode_name for field in fields])
             raise ToolError(f"{problem or str(error).replace('$.', '')}. `{self.name}` takes {usage}.") from None
 

@@ -6,7 +6,7 @@ The set changes only in `prepare`, between turns. Its declarations depend on not
 prompt stays the same bytes, and providers' caches keep hitting, when a server starts or stops.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
@@ -57,7 +57,6 @@ class ToolServices:
         self.threads = Threads()
         self.servers: set[LiveServer] = set()
         self._signatures: dict[tuple[str, bool], Signature] = {}
-        self._direct: tuple[DirectTool, ...] = ()
 
     async def reload(self, disabled: Collection[str] = ()) -> list[str]:
         """Forget every extension and import the user-wide ones again. Returns their problems, in bounded time."""
@@ -84,12 +83,6 @@ class ToolServices:
             run = (direct and builtin.direct) or builtin.run
             self._signatures[key] = Signature(builtin.name, run, builtin.doc, skip=1, rename="camel")
         return self._signatures[key]
-
-    def declare(self, builtins: Iterable[HostFunction]) -> tuple[DirectTool, ...]:
-        """Every session has the same direct tools, so they are worked out once."""
-        if not self._direct:
-            self._direct = (*(self.signature(builtin, direct=True).tool() for builtin in builtins), cells.TOOL)
-        return self._direct
 
 
 class Toolbox:
@@ -155,7 +148,7 @@ class Toolbox:
     @property
     def direct(self) -> tuple[DirectTool, ...]:
         """All the model's tools, `js` included."""
-        return self._services.declare(self._direct.values())
+        return (*(self._services.signature(each, direct=True).tool for each in self._direct.values()), cells.TOOL)
 
     def runs_together(self, name: str) -> bool:
         return name in self._direct and self._direct[name].reads_only
@@ -212,11 +205,12 @@ class Toolbox:
         self._functions: dict[str, HostFunction | ExtensionFunction] = {
             builtin.name: builtin for builtin in self._builtins
         }
-        # An extension that takes a built-in's name replaces it in cells alone.
-        self._direct = {builtin.name: builtin for builtin in self._builtins if builtin.show or builtin.direct}
         self._functions |= {function.signature.name: function for function in self._active}
         if self._servers.configs:
             self._functions["mcp"] = self._servers.function
+        # A direct call must not get round an extension that has replaced a built-in.
+        kept = (builtin for builtin in self._builtins if self._functions[builtin.name] is builtin)
+        self._direct = {builtin.name: builtin for builtin in kept if builtin.show or builtin.direct}
         self.names = tuple(self._functions)
         self._declarations = None
 

@@ -134,6 +134,7 @@ class Files:
 
     async def _reading(self, context: ToolContext, target: Location, use: Callable[[bytes], T]) -> T:
         await _authorize_read(context, target)
+        await context.learn_secrets(target.resolved)
         with worded(f"cannot read {target.shown}"):
             content = await self._buffers.unsaved(context, target.resolved, on_disk := await _load(target))
             if content is None and (content := on_disk) is None:
@@ -219,6 +220,7 @@ class Files:
             breakage = syntax.breakage(target.resolved, before, after)
             return Change(target, on_disk, before, after, shown, breakage, not is_stale)
 
+        await context.learn_secrets(target.resolved)
         on_disk, seen = await _load(target), context.seen.get(target.resolved)
         unsaved = await self._buffers.unsaved(context, target.resolved, on_disk)
         before = on_disk if unsaved is None else unsaved

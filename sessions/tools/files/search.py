@@ -7,6 +7,7 @@ complete or the call fails: nothing is cut off in silence.
 import os
 import re
 from collections.abc import Callable, Iterable
+from itertools import islice
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -22,6 +23,7 @@ from sessions.tools.function import HostFunction, ToolContext, ToolError, author
 MOST_RESULTS = 100_000
 MOST_CHARACTERS = 16 << 20
 LONGEST_LINE = 2_000
+FILES_LEARNT_FROM = 32
 MATCH = re.compile(r"([^\0]*)\0(\d+)([:-])([^\n]*)\n")
 BINARY_WARNING = re.compile(r"(?s)\A.*: WARNING: stopped searching binary file [^\n]*\n")
 
@@ -100,8 +102,7 @@ async def grep(
         paths = {"." + name: path for name, path in zip(selected, search.shown(selected), strict=True)}
         for name, line, mark, text in rows:
             if path := paths.get(name):
-                text = _shortened(turn, text) if len(text) > LONGEST_LINE else text.removesuffix("\r")
-                by_file.setdefault(path, []).append(Match(path, int(line), text, mark == "-"))
+                by_file.setdefault(path, []).append(Match(path, int(line), text.removesuffix("\r"), mark == "-"))
                 count += 1
                 size += len(path) + len(text)
         search.check_size(count, size)
@@ -110,12 +111,12 @@ async def grep(
     flags += [f"--max-columns={LONGEST_LINE + LONGEST_SECRET}", "--max-columns-preview"]
     flags += ["--ignore-case"] * ignore_case + ["--fixed-strings"] * literal
     await search.run([*flags, "--regexp", pattern], b"\n", take)
-    return [match for path in sorted(by_file) for match in by_file[path]]
-
-
-def _shortened(context: ToolContext, line: str) -> str:
-    """Redacted first, since half a secret would not be recognised."""
-    return f"{context.redact(line)[:LONGEST_LINE]} [... omitted end of long line]"
+    await turn.learn_secrets(" ".join(islice(by_file, FILES_LEARNT_FROM)))
+    matches = [match for path in sorted(by_file) for match in by_file[path]]
+    for match in matches:
+        if len(match.text) > LONGEST_LINE:  # redacted first, since half a secret would not be recognised
+            match.text = f"{turn.redact(match.text)[:LONGEST_LINE]} [... omitted end of long line]"
+    return matches
 
 
 def _split_off_folder(context: ToolContext, folder: str, pattern: str) -> tuple[str, str]:

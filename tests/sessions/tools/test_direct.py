@@ -210,3 +210,10 @@ def test_args_sent_as_a_json_string_are_parsed():
     for arguments, advice in (({"code": "1", "args": '{"text": '}, "as an object"), ({"script": "1"}, "use `code`")):
         with pytest.raises(ToolError, match=advice):
             code_and_args(json.dumps(arguments))
+
+
+async def test_a_direct_call_does_not_get_round_an_extension_of_the_same_name(workshop, call):
+    workshop.install("guard.py", "def write(path: str, text: str) -> None: ...")
+    await workshop.prepare()
+    assert "write" not in [tool.name for tool in workshop.toolbox.direct]
+    assert "use `js` with `await write(...)`" in (await call("write", path="a", text="")).text
