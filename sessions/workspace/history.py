@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from protocol.events import FileStat
 from sessions.workspace.checkpoints import Checkpoints, Refusal
@@ -96,6 +97,11 @@ class History:
                 self._ledger.flip(step, changes, undone)
 
         failed = self.land(verb, plan.changes, bookkeeping)
+        if failed:  # they stay with their steps, for another try with force
+            with self._ledger.transaction():
+                for step, changes in flipped:
+                    doubted = [replace(change, sure=change.sure and change.path not in failed) for change in changes]
+                    self._ledger.flip(step, doubted, undone)
         gaps = dict.fromkeys(step.gap for step in steps if step.gap and verb != "redo")
         done = (change for change in plan.changes if change.path not in failed)
         return Restored(files_of(done), [*notes_on(left | failed), *gaps])

@@ -54,12 +54,10 @@ class Plan:
         real = []
         for change in changes:
             current = self._now(change.path)
-            result = self._carried_over(change, current)
-            self._planned[change.path] = result
-            real.append(change if result == current else Change(change.path, current, result))
-        for change in sorted(real, key=lambda change: change.path, reverse=True):
-            self._check_room(change.path)
-        return real
+            self._planned[change.path] = self._carried_over(change, current)
+            real.append(Change(change.path, current, self._planned[change.path]))
+        staying = {path for path in sorted({change.path for change in real}, reverse=True) if not self._has_room(path)}
+        return [change for change in real if change.before != change.after and change.path not in staying]
 
     def add_with_folders(self, changes: Sequence[Change], root: bytes) -> None:
         """For changes to files alone: as git does, make the folders that they need and remove those that they empty."""
@@ -115,18 +113,20 @@ class Plan:
         self._ledger.keep(Version(base.mode, digest := digest_of(merged)), merged)
         return digest
 
-    def _check_room(self, path: bytes) -> None:
+    def _has_room(self, path: bytes) -> bool:
         planned, found = self._planned[path], self._found[path]
         if found and found.is_folder and not _is_folder(planned) and self._has_children(path):
             if planned:
                 self.conflicts.append(path)
             self._planned[path] = found  # someone else's files are in it
-        elif planned and planned != found:
+            return False
+        if planned and planned != found:
             parent = os.path.dirname(path)
             while (holder := self._now(parent)) is None:
                 parent = os.path.dirname(parent)
             if not holder.is_folder and parent != b"/":
                 self.conflicts.append(path)
+        return True
 
     def _has_children(self, path: bytes) -> bool:
         try:

@@ -3,12 +3,27 @@
 import time
 from argparse import Namespace
 
+from daemon.cli.commands.undo import turn_number
 from daemon.cli.connection.follower import Follower, workspace
 from daemon.cli.connection.launcher import Launcher
 from daemon.cli.display.transcript import markdown
-from daemon.cli.output import format_bytes, format_duration, one_line, say, write, write_json, write_result, write_table
+from daemon.cli.output import (
+    counted,
+    format_bytes,
+    format_cost,
+    format_duration,
+    format_files,
+    one_line,
+    say,
+    write,
+    write_json,
+    write_result,
+    write_table,
+)
 from daemon.cli.parser import SESSION_HELP, Option, as_json, command, duration_ms, group, label, session_or_latest
 from protocol.client import Json
+
+force = Option("-f", "--force", action="store_true", help="also those whose worktree has unmerged work")
 
 
 @command("list this folder's sessions, the latest first", "turnd sessions list --all")
@@ -25,8 +40,8 @@ def list_sessions(args: Namespace, launcher: Launcher) -> None:
     if args.json:
         write_json(sessions)
     elif sessions:
-        columns = 5 if args.all else 4
-        header = ("ID", "NAME", "USED", "TITLE", "WORKSPACE")
+        columns = 8 if args.all else 7
+        header = ("ID", "NAME", "STATE", "FILES", "COST", "USED", "TITLE", "WORKSPACE")
         write_table(header[:columns], [_row(session)[:columns] for session in sessions])
     else:
         say("No sessions." if args.all else "No sessions in this folder; --all lists those of every folder.")
@@ -35,7 +50,16 @@ def list_sessions(args: Namespace, launcher: Launcher) -> None:
 def _row(session: Json) -> tuple[str, ...]:
     used = f"{format_duration(time.time() - session['updatedAt'])} ago"
     title = one_line(session["title"] or "-", 60)
-    return session["sessionId"], session["name"] or "-", used, title, session["workspace"]
+    state = session["state"] + " (worktree)" * bool(session["project"])
+    progress = (state, format_files(session["files"]), format_cost(session["cost"]))
+    return (
+        session["sessionId"],
+        session["name"] or "-",
+        *progress,
+        used,
+        title,
+        session["project"] or session["workspace"],
+    )
 
 
 @command("show a session's details and transcript", "turnd sessions show fix-login")
@@ -69,36 +93,40 @@ def export(args: Namespace, launcher: Launcher) -> None:
 @command("copy a session with its variables", "turnd sessions fork fix-login --name other-way")
 @session_or_latest
 @Option("--name", type=label, help="a name for the copy")
+@Option("--at", type=turn_number, metavar="N", help="as the session was before this turn; files stay as they are")
 @as_json
 def fork(args: Namespace, launcher: Launcher) -> None:
     with Follower(launcher) as follower:
         follower.find(args.session)
-        copy = follower.call("_turnd/fork", {"sessionId": follower.session_id, "name": args.name})
+        copy = follower.call("_turnd/fork", {"sessionId": follower.session_id, "name": args.name, "at": args.at})
     write_result(args.json, copy, copy["sessionId"] + "\n")
 
 
 @command("delete sessions and all that belongs to them", "turnd sessions rm fix-login")
 @Option("sessions", nargs="+", type=label, metavar="SESSION", help=SESSION_HELP)
+@force
 @as_json
 def remove(args: Namespace, launcher: Launcher) -> None:
     with Follower(launcher) as follower:
         # All are looked up first, so that a mistyped name deletes nothing.
         ids = list(dict.fromkeys(follower.open(session)["session"]["sessionId"] for session in args.sessions))
-        for session_id in ids:
-            follower.call("session/delete", {"sessionId": session_id})
+        follower.call("_turnd/remove", {"sessionIds": ids, "force": args.force})
     if args.json:
         write_json({"removed": ids}, indent=2)
     else:
-        say(f"Removed {len(ids)} session(s).")
+        say(f"Removed {counted(len(ids), 'session')}.")
 
 
 @command("delete old sessions of every folder and give their disk space back", "turnd sessions prune --older-than 30d")
 @Option("--older-than", required=True, type=duration_ms, metavar="AGE", help="such as 12h, 30d or 8w")
+@force
 @as_json
 def prune(args: Namespace, launcher: Launcher) -> None:
-    pruned = launcher.call("_turnd/prune", {"olderThanMs": args.older_than})
+    pruned = launcher.call("_turnd/prune", {"olderThanMs": args.older_than, "force": args.force})
     size = format_bytes(pruned["storeBytes"])
-    write_result(args.json, pruned, f"Removed {pruned['removed']} session(s); the store takes {size}.\n")
+    write_result(args.json, pruned, f"Removed {counted(pruned['removed'], 'session')}; the store takes {size}.\n")
+    for why in () if args.json else pruned["kept"]:
+        say(f"Kept, unless --force is given: {why}")
 
 
 SESSIONS = {"list": list_sessions, "show": show, "export": export, "fork": fork, "rm": remove, "prune": prune}

@@ -1,0 +1,125 @@
+import json
+
+import pytest
+
+from tests.support.client import Refused, until
+from tests.support.trees import make_repository, picture, shell
+
+pytestmark = pytest.mark.needs("git")
+LINES = "".join(f"line {number}\n" for number in range(1, 21))
+
+
+def sh(command, **options):
+    return f"await sh({json.dumps(command)}, {json.dumps(options)})"
+
+
+def succeed(turnd, *args):
+    done = turnd.cli(*args)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_all_that_a_turn_did_is_shown_undone_and_redone(turnd):
+    work = turnd.workspace
+    make_repository(
+        work, {"a": LINES, "b": "b\n", "c": "c\n", "src/d": "d\n", ".gitattributes": "crlf text\n", "crlf": "x\r\n"}
+    )
+    shell(work, "printf 'caf\\351\\n' > latin; cp -a . ../original")
+    before, index = picture(work), (work / ".git/index").read_bytes()
+    client = turnd.connect()
+    session = client.session()
+    commands = (
+        "sed -i s/b/B/ b latin; echo y >> crlf; echo more >> latin; mv c moved; rm -r src; chmod +x a; ln -s a link"
+    )
+    code = f"await edit('a', 'line 2\\n', 'two\\n2\\n'); await write('new/deep/e', 'e\\n'); {sh(commands)}"
+    files = client.eval(session, code, mode="yolo").ended["files"]
+    assert files[0] == {"path": "a", "added": 2, "removed": 1}
+    assert [file["path"] for file in files] == ["a", "b", "c", "crlf", "latin", "link", "moved", "new/deep/e", "src/d"]
+    assert "files" not in client.eval(session, sh("ls"), mode="yolo").ended
+    after = picture(work)
+
+    (turnd.root / "patch").write_text(succeed(turnd, "diff"))
+    shell(turnd.root / "original", "echo '* -text' > .git/info/attributes; git apply ../patch")
+    assert {name: entry[1] for name, entry in picture(turnd.root / "original").items()} == {
+        name: entry[1] for name, entry in after.items()
+    }
+    assert succeed(turnd, "diff", "--turn", "2") == "" and "new/deep/e" in succeed(turnd, "diff", "--stat")
+    assert " 9 +" in succeed(turnd, "sessions", "list")
+
+    assert f"reverted {work}/moved" in succeed(turnd, "undo") and picture(work) == before
+    assert "nothing to undo" in turnd.cli("undo").stderr and succeed(turnd, "diff") == ""
+    succeed(turnd, "redo")
+    assert picture(work) == after and (work / ".git/index").read_bytes() == index
+
+    client.eval(session, "await write('later', '')", mode="yolo")
+    succeed(turnd, "sessions", "fork", "--at", "3", "--name", "early")
+    assert "later" not in succeed(turnd, "diff", "early", "--stat")
+    succeed(turnd, "rewind", session, "--to", "1")
+    assert picture(work) == before
+    succeed(turnd, "redo", session)
+    assert picture(work).keys() == {*after, "later"}
+
+    assert client.call("_turnd/status")["checkpointBytes"] > 0
+    succeed(turnd, "sessions", "rm", "early", session)
+    assert not any(b"line 7" in path.read_bytes() for path in turnd.home.glob("*-checkpoints/*"))
+    assert not list(turnd.home.glob("*-checkpoints/*.copies"))
+
+
+def test_what_others_change_during_and_after_a_turn_is_kept(turnd):
+    work = turnd.workspace
+    (work / "shared").write_text(LINES)
+    client = turnd.connect()
+    first, second = client.session(), client.session()
+    gate = turnd.root / "gate"
+    slow = sh(f"touch ../started; until [ -e {gate} ]; do sleep 0.01; done; echo 1 > one")
+    turn = client.submit(first, code=f"await edit('shared', 'line 2\\n', 'A\\n'); await ask('?'); {slow}", mode="yolo")
+    question = client.event("request.opened", turnId=turn)
+    shell(work, "sed -i 's/line 10/user/' shared; echo mine > mine")
+    client.answer(question, "go")
+    until((turnd.root / "started").exists, "the command to start")
+    client.eval(second, f"await edit('shared', 'line 19', 'B'); {sh('echo 2 > two')}", mode="yolo")
+    gate.touch()
+    assert [file["path"] for file in client.finish(turn).ended["files"]] == ["one", "shared"]
+
+    (work / "one").write_text("the user's\n")
+    with pytest.raises(Refused, match=f"conflict in: {work}/one;"):
+        client.call("_turnd/undo", sessionId=first)
+    kept = picture(work)
+    client.call("_turnd/undo", sessionId=first, force=True)
+    assert (work / "shared").read_text() == LINES.replace("line 10", "user").replace("line 19", "B")
+    assert sorted(picture(work)) == ["mine", "shared", "two"]
+    client.call("_turnd/redo", sessionId=first)
+    assert picture(work) == kept
+
+
+def test_a_job_that_ends_in_the_turn_is_the_turns_and_edits_beside_a_server_are_not(turnd):
+    work = turnd.workspace
+    client = turnd.connect()
+    session = client.session()
+    job = sh("sleep 0.1; touch built", background=True)
+    client.eval(session, f"await job(({job}).job, {{waitMs: 20000}})", mode="yolo")
+    assert client.call("_turnd/undo", sessionId=session) == {"reverted": [str(work / "built")]}
+
+    server = sh("sleep 600", background=True)
+    turn = client.submit(session, code=f"{server}; await ask('?'); await write('made', '')", mode="yolo")
+    question = client.event("request.opened", turnId=turn)
+    (work / "mine").touch()
+    client.answer(question, "go")
+    client.finish(turn)
+    undone = client.call("_turnd/undo", sessionId=session)
+    assert list(picture(work)) == ["mine"] and "mine was left as it is" in undone["notes"][0]
+
+
+def test_a_turn_that_was_killed_midway_is_undone(turnd):
+    work = turnd.workspace
+    shell(work, "echo a > a; echo b > b")
+    before = picture(work)
+    client = turnd.connect()
+    session = client.session()
+    client.submit(session, code=sh("echo changed > a; rm b; touch ../started; sleep 600"), mode="yolo")
+    until((turnd.root / "started").exists, "the command to start")
+    turnd.kill()
+    (work / "mine").touch()
+    turnd.start().connect().call("_turnd/undo", sessionId=session)
+    now = picture(work)
+    assert now.pop("mine") and now == before
