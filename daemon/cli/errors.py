@@ -1,5 +1,7 @@
 """The exit codes, and the failures that end a command with a message in place of a traceback."""
 
+import os
+
 from protocol.client import ConnectionLost
 from protocol.errors import RpcError
 
@@ -25,3 +27,10 @@ class DaemonStopped(CommandError):
 
 
 EXPECTED = (CommandError, RpcError, ConnectionLost, OSError)  # their text is meant for the user
+
+
+def need_terminal(name: str, otherwise: str) -> None:
+    if not (os.isatty(0) and os.isatty(1)):
+        raise UsageError(f"{name} needs a terminal; in a script, use {otherwise}")
+    if os.environ.get("TERM", "").lower() in ("dumb", "unknown"):
+        raise UsageError(f"{name} needs a terminal that can move its cursor, but TERM is dumb; use {otherwise}")

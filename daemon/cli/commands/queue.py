@@ -4,9 +4,10 @@ from argparse import Namespace
 
 from daemon.cli.connection.follower import Follower
 from daemon.cli.connection.launcher import Launcher
-from daemon.cli.display.renderer import describe_request
+from daemon.cli.display.renderer import describe_request, describe_wait
 from daemon.cli.output import say, write, write_json, write_table
 from daemon.cli.parser import Option, as_json, command, one_of, session_or_latest
+from protocol.client import Json
 
 
 @command("list a session's unfinished turns and open requests", "turnd queue fix-login")
@@ -15,18 +16,23 @@ from daemon.cli.parser import Option, as_json, command, one_of, session_or_lates
 def queue(args: Namespace, launcher: Launcher) -> None:
     with Follower(launcher) as follower:
         follower.find(args.session)
-        now = follower.attach()
+        now = follower.attach(shows=False)
     if args.json:
         write_json({"turns": now["turns"], "requests": now["requests"]}, indent=2)
         return
     if now["turns"]:
-        rows = [(turn["turnId"], turn["state"].replace("_", " "), turn["summary"]) for turn in now["turns"]]
+        rows = [(turn["turnId"], _state(turn), turn["summary"]) for turn in now["turns"]]
         write_table(("TURN", "STATE", "PROMPT"), rows)
     else:
         say("No turn is running or queued.")
     for request in now["requests"]:
         write(f"\nRequest {request['requestId']} waits for {'approval' if 'action' in request else 'an answer'}:\n")
         write(describe_request(request) + "\n")
+
+
+def _state(turn: Json) -> str:
+    state: str = describe_wait(turn["waiting"]) if turn["waiting"] else turn["state"].replace("_", " ")
+    return state[0].lower() + state[1:]
 
 
 @command("cancel the running turn, or a queued one", "turnd cancel fix-login")

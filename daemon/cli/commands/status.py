@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from daemon.cli.connection.launcher import Launcher
 from daemon.cli.errors import CommandError
-from daemon.cli.output import format_bytes, format_duration, write, write_json, write_table
+from daemon.cli.output import format_bytes, format_cost, format_duration, format_files, write, write_json, write_table
 from daemon.cli.parser import as_json, command
 from protocol.client import Json
 
@@ -30,33 +30,36 @@ def _write_status(report: Json) -> None:
     layers = [f"{layer} {'on' if on else 'OFF'}" for layer, on in (report["confinement"] or {}).items()]
     environments = report["environments"]
     outstanding = f", {report['outstanding']} abandoned task(s) outstanding" if report["outstanding"] else ""
+    checkpoints = f", checkpoints {format_bytes(size)}" if (size := report.get("checkpointBytes")) else ""
     write(
         f"turnd {report['version']}, pid {report['pid']}, up {format_duration(report['uptimeMs'] / 1000)}\n"
-        f"store        {report['store']} ({format_bytes(report['storeBytes'])})\n"
+        f"store        {report['store']} ({format_bytes(report['storeBytes'])}){checkpoints}\n"
         f"memory       {format_bytes(report['memoryBytes'])}{budget}\n"
         f"confinement  {', '.join(layers) or 'not known until code has run'}\n"
         f"sessions     {len(environments)} live, {report['queued']} turn(s) queued{outstanding}\n"
     )
     if environments:
         write("\n")
-        write_table(("SESSION", "STATE", "QUEUED", "IDLE", "WORKER", "WORKSPACE"), [*map(_status_row, environments)])
+        header = ("SESSION", "STATE", "FILES", "COST", "QUEUED", "IDLE", "WORKER", "WORKSPACE")
+        write_table(header, [*map(_status_row, environments)])
     if jobs := [(_label(each), str(job["id"]), job["command"]) for each in environments for job in each["jobs"]]:
         write("\n")
         write_table(("SESSION", "JOB", "COMMAND"), jobs)
 
 
 def _status_row(environment: Json) -> tuple[str, ...]:
-    idle = format_duration(environment["idleMs"] / 1000) if environment["state"] == "idle" else "-"
+    idle = format_duration(environment["idleMs"] / 1000) if environment["state"] in ("idle", "failed") else "-"
     pid = environment["workerPid"]
     worker = f"{pid} ({format_bytes(environment['workerBytes'])})" if pid else "-"
-    return _label(environment), environment["state"], str(environment["queued"]), idle, worker, environment["workspace"]
+    work = environment["state"], format_files(environment["files"]), format_cost(environment["cost"])
+    return _label(environment), *work, str(environment["queued"]), idle, worker, environment["workspace"]
 
 
 def _label(environment: Json) -> str:
     return str(environment["name"] or environment["sessionId"])
 
 
-@command("watch live sessions in a table", "turnd top")
+@command("watch and supervise the sessions in a table", "turnd top")
 def top(args: Namespace, launcher: Launcher) -> None:
     from daemon.cli.terminal.top import top
 

@@ -1,17 +1,18 @@
 """The commands that run or follow turns."""
 
+import json
 import os
 import sys
 import time
 from argparse import ArgumentTypeError, Namespace
 
-from daemon.cli.connection.follower import Follower, recall
+from daemon.cli.connection.follower import Follower, recall, workspace
 from daemon.cli.connection.launcher import Launcher
-from daemon.cli.display.renderer import JsonRenderer, PlainRenderer, Renderer, subject_of
+from daemon.cli.display.renderer import AnswerRenderer, JsonRenderer, PlainRenderer, Renderer, subject_of
 from daemon.cli.display.watch import CtrlC, Watch
-from daemon.cli.errors import CANCELLED, DONE, CommandError, UsageError
+from daemon.cli.errors import CANCELLED, DONE, CommandError, UsageError, need_terminal
 from daemon.cli.output import say, write, write_json
-from daemon.cli.parser import Option, command, session_flags, session_or_latest
+from daemon.cli.parser import Option, command, duration_ms, one_of, session_flags, session_or_latest
 from protocol.client import READ_BYTES, Json, readable
 from protocol.errors import RpcError
 from protocol.framing import MAX_MESSAGE_BYTES
@@ -23,23 +24,73 @@ mode = Option("--mode", choices=MODES, help="what may run without asking, for th
 model = Option("--model", metavar="PROVIDER/MODEL", help="switch the session to this model")
 as_events = Option("--json", action="store_true", help="print the turn's events as JSON Lines")
 detach = Option("--detach", action="store_true", help="print the session's id and leave the turn running")
+worktree = Option("--worktree", action="store_true", help="give a new session a git worktree and branch of its own")
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) <= 100_000:
+        raise ArgumentTypeError(f"{text!r} is not a whole number from 1 to 100000")
+    return int(text)
+
+
+def dollars(text: str) -> float:
+    if not 0 < (amount := float(text.removeprefix("$"))) < float("inf"):
+        raise ArgumentTypeError(f"{text!r} is not an amount above zero, such as 2.50")
+    return amount
+
+
+def time_limit(text: str) -> int:
+    if not (limit := duration_ms(text + "s" * text.isdecimal())):
+        raise ArgumentTypeError("must be above zero")
+    return limit
+
+
+def folder(text: str) -> str:
+    if not os.path.isdir(text):
+        raise ArgumentTypeError(f"{text!r} is not a folder")
+    return os.path.abspath(text)
+
+
+def json_schema(path: str) -> Json:
+    try:
+        with open(path, "rb") as file:
+            schema = json.loads(file.read(MAX_MESSAGE_BYTES))
+    except (OSError, ValueError, RecursionError) as error:
+        raise ArgumentTypeError(f"cannot read {path} as JSON: {error}") from None
+    if not isinstance(schema, dict):
+        raise ArgumentTypeError(f"{path} does not hold a JSON object, as a schema would")
+    return schema
 
 
 @command("run one turn and print the answer", 'git diff | turnd ask -s review "what did I break?"')
 @Option("prompt", nargs="*", metavar="PROMPT", help="piped standard input is added to it")
+@Option("--image", action="append", default=[], metavar="FILE", help="attach an image; may be repeated")
 @Option("--goal", metavar="CONDITION", help="keep going until this holds")
 @session_flags
+@worktree
 @model
 @mode
-@as_events
+@Option("--allow", action="append", default=[], metavar="RULE", help="allow this for the turn; may be repeated")
+@Option("--add-dir", action="append", default=[], type=folder, metavar="DIR", help="let the session write there too")
+@Option("--timeout", type=time_limit, metavar="TIME", help="fail the turn after so long, such as 90s or 30m")
+@Option("--max-steps", type=count, metavar="N", help="stop after so many requests to the model")
+@Option("--max-cost", type=dollars, metavar="DOLLARS", help="fail the turn once it has cost so much")
+@Option("--output-schema", type=json_schema, metavar="FILE", help="print the answer as JSON that meets this schema")
+@one_of(Option("-q", "--quiet", action="store_true", help="print the final answer alone"), as_events)
 @detach
 def ask(args: Namespace, launcher: Launcher) -> int:
     words = "" if args.prompt == ["-"] else " ".join(args.prompt)
     text = "\n\n".join(part for part in (words, _piped_input()) if part.strip())
     if not text:
         raise UsageError("ask needs a prompt, as an argument or on standard input")
-    turn = {"prompt": [{"type": "text", "text": text}], "model": args.model, "goal": args.goal}
-    return _run(args, launcher, turn)
+    prompt: list[Json] = [{"type": "text", "text": text}]
+    if args.image:
+        from daemon.cli.connection.images import image_block
+
+        prompt += map(image_block, args.image)
+    turn = {"prompt": prompt, "model": args.model, "goal": args.goal, "allow": args.allow, "addDirs": args.add_dir}
+    turn |= {"timeoutMs": args.timeout, "maxSteps": args.max_steps, "maxCost": args.max_cost}
+    return _run(args, launcher, turn | {"outputSchema": args.output_schema})
 
 
 @command("run JavaScript in a session's sandbox, with no model", "turnd eval '(await glob(\"**/*.py\")).length'")
@@ -55,9 +106,23 @@ def evaluate(args: Namespace, launcher: Launcher) -> int:
     return _run(args, launcher, {"code": code})
 
 
+def _open(follower: Follower, args: Namespace) -> Json:
+    named = args.session is not None
+    if not getattr(args, "worktree", False):
+        return follower.open(args.session, latest=args.latest, create=named)
+    if args.latest:
+        raise UsageError("--worktree makes a new session, so it cannot go with -c")
+    # Not repeated on a lost connection, as `open` is: each repeat would leave a worktree behind.
+    params = {"cwd": workspace(), "channel": "cli", "session": args.session, "create": named, "worktree": True}
+    opened = follower.call("_turnd/open", params)
+    follower.open(opened["session"]["sessionId"])
+    return opened
+
+
 def _run(args: Namespace, launcher: Launcher, turn: Json) -> int:
+    quiet, has_schema = getattr(args, "quiet", False), turn.get("outputSchema") is not None
     with Follower(launcher) as follower, CtrlC() as ctrl_c:
-        opened = follower.open(args.session, latest=args.latest, create=args.session is not None)
+        opened = _open(follower, args)
         ahead = [] if args.detach else follower.attach(opened["seq"])["turns"]
         try:
             turn_id = follower.submit(turn | {"mode": args.mode})
@@ -65,17 +130,27 @@ def _run(args: Namespace, launcher: Launcher, turn: Json) -> int:
             if opened["created"]:
                 follower.call("session/delete", {"sessionId": follower.session_id})
             raise
-        if opened["created"] and args.session:
-            say(f"Created session {args.session}.")
+        if opened["created"] and not quiet:
+            if args.session:
+                say(f"Created session {args.session}.")
+            if opened["session"]["project"]:
+                name = args.session or follower.session_id[:8]
+                say(f"It works in {opened['session']['workspace']}; `turnd merge -s {name}` brings that back.")
+        for note in opened.get("notes", []):
+            say(note)
         if args.detach:
             if args.json:
                 write_json({"sessionId": follower.session_id, "turnId": turn_id})
             else:
                 write(follower.session_id + "\n")
             return DONE
-        if ahead := [turn for turn in ahead if turn["state"] != "waiting_for_client"]:
+        if not quiet and (ahead := [turn for turn in ahead if turn["state"] != "waiting_for_client"]):
             say(f"Queued behind {len(ahead)} other turn(s): see `turnd queue {follower.session_id}`.")
-        with Watch(follower, _renderer(args.json, rich="prompt" in turn), ctrl_c) as watch:
+        if (quiet or has_schema) and not args.json:
+            renderer: Renderer = AnswerRenderer(quiet=quiet, has_schema=has_schema)
+        else:
+            renderer = _renderer(args.json, rich="prompt" in turn)
+        with Watch(follower, renderer, ctrl_c) as watch:
             watch.own(turn_id)
         return watch.report()
 
@@ -122,15 +197,18 @@ def attach(args: Namespace, launcher: Launcher) -> int:
 
 @command("talk with the agent in the terminal", "turnd chat -c")
 @session_flags
+@worktree
 @model
 @mode
 def chat(args: Namespace, launcher: Launcher) -> int:
-    if not (os.isatty(0) and sys.stdout.isatty()):
-        raise UsageError("chat needs a terminal; in a script, use `turnd ask`")
+    need_terminal("chat", "`turnd ask`")
     from daemon.cli.terminal.chat import chat
+    from daemon.cli.terminal.keyboard import run_turnd
 
     with Follower(launcher) as follower:
-        opened = follower.open(args.session, latest=args.latest, create=args.session is not None)
+        opened = _open(follower, args)
+        if not (opened["model"] or args.model) and run_turnd("login") == DONE:
+            opened["model"] = follower.open(follower.session_id)["model"]
         return chat(follower, opened, args.mode, args.model)
 
 

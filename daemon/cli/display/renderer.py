@@ -51,6 +51,11 @@ def subject_of(request: Json) -> str:
     return subject
 
 
+def handle_of(session: Json) -> str:
+    """What commands accept for a session."""
+    return one_line(session["name"] or session["sessionId"][:8], 256)
+
+
 def numbered_choices(request: Json) -> dict[str, str]:
     """A question's choices, by what the person types to pick one."""
     return {str(number): choice for number, choice in enumerate(request.get("choices", []), 1)}

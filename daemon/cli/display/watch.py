@@ -45,6 +45,29 @@ class CtrlC:
             raise KeyboardInterrupt
 
 
+class Endings:
+    """How turns end for whoever ran them: one that stopped early, or whose typed cell threw, has failed."""
+
+    def __init__(self) -> None:
+        self._cell_errors: dict[str, Json | None] = {}  # by the id of each turn that runs the user's own cell
+
+    def take(self, event: Json) -> tuple[str, str | None] | None:
+        """The status and the error's message, if the event ends a turn."""
+        match event["type"]:
+            case "turn.queued" if "code" in event:
+                self._cell_errors[event["turnId"]] = None
+            case "call.ended" if event["turnId"] in self._cell_errors:
+                self._cell_errors[event["turnId"]] = event.get("error")
+            case "turn.ended":
+                status = event["status"]
+                if (cell_error := self._cell_errors.pop(event["turnId"], None)) and status != "cancelled":
+                    return "failed", f"{cell_error['kind']}: {cell_error['message']}"
+                if status == "completed" and event.get("stopReason", "end_turn") != "end_turn":
+                    return "failed", STOPPED_EARLY[event["stopReason"]]
+                return status, event.get("error", {}).get("message")
+        return None
+
+
 class Watch:
     """Feeds a follower's events to a renderer, and closes the renderer at the end."""
 
@@ -54,8 +77,8 @@ class Watch:
         self._ctrl_c = ctrl_c
         self._wake = [ctrl_c.descriptor]
         self._backlog: deque[Json] = deque()  # events that came during a prompt
-        self._cell_errors: dict[str, Json | None] = {}  # by the id of each turn that runs the user's own cell
-        self._last_end: tuple[str, Json | None] = ("completed", None)
+        self._endings = Endings()
+        self._last_end: tuple[str, str | None] = ("completed", None)
         self._denied: list[str] = []  # for lack of a terminal
 
     def __enter__(self) -> "Watch":
@@ -96,18 +119,7 @@ class Watch:
 
     def show(self, event: Json) -> None:
         self._renderer.show(event)
-        match event["type"]:
-            case "turn.queued" if "code" in event:
-                self._cell_errors[event["turnId"]] = None
-            case "call.ended" if event["turnId"] in self._cell_errors:
-                self._cell_errors[event["turnId"]] = event.get("error")
-            case "turn.ended":
-                status, error = event["status"], event.get("error")
-                if (cell_error := self._cell_errors.pop(event["turnId"], None)) and status != "cancelled":
-                    status, error = "failed", {"message": f"{cell_error['kind']}: {cell_error['message']}"}
-                elif status == "completed" and event.get("stopReason", "end_turn") != "end_turn":
-                    status, error = "failed", {"message": STOPPED_EARLY[event["stopReason"]]}
-                self._last_end = status, error
+        self._last_end = self._endings.take(event) or self._last_end
 
     def put_to_user(self, request: Json) -> bool:
         """Have the person at the terminal answer a request. False if there is none."""
@@ -138,7 +150,7 @@ class Watch:
         """Say what went wrong with the last turn that ended, and return the exit code for it."""
         status, error = self._last_end
         if status != "completed":
-            say(f"turnd: {error['message'] if error else f'the turn was {status}'}")
+            say(f"turnd: {error or f'the turn was {status}'}")
         if self._denied:
             subjects = one_line(", ".join(f"`{subject}`" for subject in dict.fromkeys(self._denied)), 200)
             say(f"turnd: {counted(len(self._denied), 'request')} denied for lack of a terminal: {subjects}")

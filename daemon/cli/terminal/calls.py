@@ -67,7 +67,7 @@ class Calls:
                 if "tool" not in event and not self._typed_code:
                     self._fold(call.fold, lambda: widgets.cell(event.get("code", "")))
             case "call.ended":
-                self._end_call(self._calls.pop(event["callId"], None) or _Call({}), event)
+                self._end_call(self._calls.pop(event["callId"], _Call({})), event)
             case "action.started":
                 self._running[event["action"]["id"]] = _Running(event["action"])
             case "action.output" if running := self._running.get(event["actionId"]):
@@ -135,8 +135,11 @@ class Calls:
         elif not tool:
             self._add(Text.assemble(("Script", "bold"), (self._hint, "dim")), body, failed=bool(error))
         elif tool != "wait" or body:  # a wait has an event of its own
-            heading = widgets.title({"kind": tool, "title": f"{tool} {target_of(call.started)}"})
-            self._add(heading, body, failed=bool(error))
+            target = target_of(call.started)
+            action = (
+                {"kind": "execute", "title": target} if tool == "sh" else {"kind": tool, "title": f"{tool} {target}"}
+            )
+            self._add(widgets.title(action), body, failed=bool(error))
 
     def _end_action(self, running: _Running, ended: Json) -> None:
         action, failed, output = running.action, ended.get("failed", False), output_of(ended)

@@ -1,16 +1,13 @@
-"""`turnd chat`: the keys and the layout. The live lines and the input sit below ordinary scrollback."""
+"""`turnd chat`: the layout. The live lines and the input sit below ordinary scrollback."""
 
 import asyncio
 import os
-import shlex
 import sys
 from contextlib import suppress
 
 from prompt_toolkit import ANSI, Application
-from prompt_toolkit.document import Document
-from prompt_toolkit.filters import Condition, has_focus
+from prompt_toolkit.filters import Condition
 from prompt_toolkit.formatted_text import StyleAndTextTuples
-from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.layout import (
     AnyContainer,
     ConditionalContainer,
@@ -21,22 +18,16 @@ from prompt_toolkit.layout import (
     Window,
 )
 from prompt_toolkit.layout.menus import CompletionsMenu
-from prompt_toolkit.output import ColorDepth
-from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.styles import Style
-from prompt_toolkit.widgets import SearchToolbar, TextArea
-from rich.text import Text
 
 from daemon.cli.connection.follower import Follower
-from daemon.cli.errors import DONE, CommandError, UsageError
-from daemon.cli.output import one_line, say
-from daemon.cli.terminal import widgets
-from daemon.cli.terminal.completion import ChatCompleter
-from daemon.cli.terminal.conversation import Conversation
-from daemon.cli.terminal.feed import FRAME_SECONDS, SPIN_SECONDS, Feed
-from daemon.cli.terminal.history import InputHistory
+from daemon.cli.errors import DONE, CommandError
+from daemon.cli.output import format_cost, one_line, say
+from daemon.cli.terminal.composer import Composer
+from daemon.cli.terminal.conversation import Conversation, join
+from daemon.cli.terminal.feed import FRAME_SECONDS, Feed
+from daemon.cli.terminal.keyboard import ESCAPE_SECONDS, screen_output
 from daemon.cli.terminal.painter import Painter
-from protocol import VERSION
 from protocol.client import Json
 from protocol.paths import Paths
 
@@ -44,9 +35,12 @@ MENU_ROWS = 9
 _BEGIN_FRAME, _END_FRAME = "\x1b[?2026h", "\x1b[?2026l"  # synchronized output: no flicker between erase and redraw
 _STYLE = {
     "cue": "bold ansicyan",
+    "shell": "bold ansimagenta",
+    "plan": "ansicyan",
+    "auto": "ansigreen",
+    "yolo": "bold ansired",
     "request": "bold ansiyellow",
     "quiet": "dim",
-    "alarm": "bold ansired",
     "completion-menu": "bg:default default",
     "completion-menu.completion.current": "bg:default ansicyan reverse",
     "completion-menu.meta.completion": "bg:default default dim",
@@ -56,54 +50,30 @@ _STYLE = {
 
 
 def chat(follower: Follower, opened: Json, mode: str | None, model: str | None) -> int:
-    painter, session = Painter(), opened["session"]
-    conversation = None
+    feed = Feed(Painter(), in_chat=True)
+    conversation = Conversation(follower, join(follower, opened, model), feed, mode)
     try:
-        if painter.console.is_dumb_terminal:
-            raise UsageError("chat needs a terminal that can move its cursor, but TERM is dumb; use `turnd ask`")
-        feed = Feed(painter, in_chat=True)
-        feed.page.add(_banner(session), gap=False)
-        conversation = Conversation(follower, opened, feed, mode, model)
         Screen(conversation).run()
     finally:
-        if conversation and not conversation.thread.stop():
+        if not conversation.thread.stop():
             raise CommandError("the daemon does not answer, so what was sent last may not have reached it")
-        # An empty session would be the one that `-c` finds.
-        unused = opened["created"] and not session["name"] and not (conversation and conversation.used)
-        if unused and not os.path.exists(Paths(os.environ).stop_marker):
-            follower.call("session/delete", {"sessionId": follower.session_id})
+        if conversation.is_disposable and not os.path.exists(Paths(os.environ).stop_marker):
+            follower.call("session/delete", {"sessionId": conversation.session["sessionId"]})
     sys.stdout.write(feed.take_final(closing=True))
-    if not unused:
-        state = "The turn goes on. " if feed.oldest_turn else ""
-        say(f"\n{state}To come back: turnd chat -s {shlex.quote(session['name'] or session['sessionId'])}")
+    if not conversation.is_disposable:
+        say(f"\n{conversation.way_back}")
     return DONE
-
-
-def _banner(session: Json) -> Text:
-    place = " · ".join(filter(None, (session["name"] or session["title"], widgets.short_path(session["workspace"]))))
-    return Text.assemble(("turnd", "bold"), widgets.plain(f" {VERSION} · {place}", "dim"))
 
 
 class Screen:
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
         self._feed = conversation.feed
+        self._composer = composer = Composer(conversation)
         self._live: list[str] = []
         self._spin: asyncio.TimerHandle | None = None
         self._in_frame = False
-        self._is_empty = True
-        self._begun_at: Json | None = None  # the request that was answerable when the input was begun
 
-        search = SearchToolbar()
-        self._input = TextArea(
-            history=InputHistory(Paths(os.environ).state_dir, self._feed.page.remark),
-            completer=ChatCompleter(conversation.choices),
-            get_line_prefix=lambda line, wraps: [("class:cue", "  " if line or wraps else widgets.PROMPT_MARK)],
-            search_field=search,
-            dont_extend_height=True,
-        )
-        self._buffer = self._input.buffer
-        self._buffer.on_text_changed += self._on_edit
         live = Window(FormattedTextControl(lambda: ANSI("\n".join(self._live))), dont_extend_height=True)
         cue = Window(FormattedTextControl(self._cue), dont_extend_height=True, wrap_lines=True)
         rows: list[AnyContainer] = [
@@ -111,24 +81,25 @@ class Screen:
             ConditionalContainer(cue, Condition(lambda: conversation.request is not None)),
             Window(height=1),
             Window(char="─", height=1, style="class:quiet"),
-            self._input,
-            search,
+            composer.area,
+            Window(char="─", height=1, style="class:quiet"),
+            composer.search,
             CompletionsMenu(max_height=MENU_ROWS),
             Window(FormattedTextControl(self._status), height=1),
         ]
-        output = Vt100_Output.from_pty(sys.stdout, os.environ.get("TERM"), ColorDepth.from_env(), enable_bell=False)
-        output.enable_cpr = False  # the layout has no use for the cursor's position, and not every terminal tells it
         self._app: Application[None] = Application(
-            Layout(HSplit(rows, align=VerticalAlign.TOP, window_too_small=self._input.window), self._input),
+            Layout(HSplit(rows, align=VerticalAlign.TOP, window_too_small=composer.area.window), composer.area),
             style=Style.from_dict(_STYLE),
-            key_bindings=self._keys(),
+            key_bindings=composer.keys(),
             erase_when_done=True,
             min_redraw_interval=FRAME_SECONDS,
             terminal_size_polling_interval=None,
             before_render=self._before_render,
             after_render=self._after_render,
-            output=output,
+            output=screen_output(),
         )
+        self._app.ttimeoutlen = ESCAPE_SECONDS
+        composer.interpreter.look_at_project()
 
     def run(self) -> None:
         with suppress(EOFError):  # the terminal has gone
@@ -138,7 +109,7 @@ class Screen:
         try:
             self._conversation.catch_up()
             final = self._feed.take_final()
-            height = app.output.get_size().rows - 6 - min(self._buffer.document.line_count, MENU_ROWS)
+            height = app.output.get_size().rows - 7 - min(self._composer.buffer.document.line_count, MENU_ROWS)
             self._live = self._feed.live(height)
         except Exception as bug:  # or the event loop would log it and leave the screen frozen
             if not app.is_done:
@@ -152,8 +123,8 @@ class Screen:
             app.output.write_raw(final)
         if self._spin:
             self._spin.cancel()
-        if self._feed.oldest_turn and not self._conversation.request:
-            self._spin = asyncio.get_running_loop().call_later(SPIN_SECONDS, app.invalidate)
+        if seconds := self._feed.redraw_seconds:
+            self._spin = asyncio.get_running_loop().call_later(seconds, app.invalidate)
 
     def _after_render(self, app: Application[None]) -> None:
         if self._in_frame:
@@ -164,72 +135,28 @@ class Screen:
 
     def _cue(self) -> StyleAndTextTuples:
         request = self._conversation.request or {}
-        if not self._is_empty and self._begun_at is not request:
+        if not self._composer.is_empty and self._composer.begun_at is not request:
             return [("class:request", "To answer, first send or clear (Ctrl-U) what you were typing.")]
         if "action" not in request:
             return [("class:request", "Type a number or your own answer." if "choices" in request else "Your answer?")]
-        keys = {"y": "once", "a": "always", "n": "deny"} if request.get("rules") else {"y": "once", "n": "deny"}
+        keys = {"y": "once"} | ({"a": "always", "p": "in this project"} if request.get("rules") else {})
+        keys |= ({"auto": "mode"} if self._conversation.offers_auto() else {}) | {"n": "[why] deny"}
         cue: StyleAndTextTuples = [("class:request", "Allow?")]
         for key, meaning in keys.items():
             cue += [("class:cue", f"  {key}"), ("", f" {meaning}")]
-        return [*cue, ("class:quiet", "  then Enter; a reason may follow n")]
+        return cue
 
     def _status(self) -> StyleAndTextTuples:
-        mode, used = self._conversation.mode, self._conversation.context_used
-        rest = "/help" if used is None else f"{used:.0%} of context"
-        return [
-            ("class:alarm" if mode == "yolo" else "class:quiet", f"  {mode}"),
-            ("class:quiet", f" · {one_line(self._conversation.model or 'no model')} · {rest}"),
-        ]
-
-    def _on_edit(self, _: object) -> None:
-        if self._is_empty:
-            self._begun_at = self._conversation.answerable()
-        self._is_empty = not self._buffer.text
-
-    def _clear(self) -> None:
-        self._buffer.reset()
-        self._is_empty = True
-
-    def _enter(self, _: KeyPressEvent) -> None:
-        buffer, menu = self._buffer, self._buffer.complete_state
-        if menu and menu.current_completion and not buffer.text.startswith("/"):
-            buffer.complete_state = None
-        elif buffer.document.char_before_cursor == "\\" and buffer.cursor_position:
-            buffer.delete_before_cursor()
-            buffer.newline(copy_margin=False)
-        elif line := buffer.text.strip().encode(errors="replace").decode():
-            self._send(line)
-
-    def _send(self, line: str) -> None:
-        def give_back() -> None:
-            if self._is_empty:
-                self._buffer.document = Document(line)
-
-        try:
-            if self._conversation.take(line, self._begun_at, give_back) and not self._buffer.text.startswith(" "):
-                self._buffer.history.append_string(line)
-        except UsageError as error:
-            self._feed.page.remark(str(error), "red")
-        except EOFError:
-            self._app.exit()
-        else:
-            self._clear()
-
-    def _interrupt(self, _: KeyPressEvent) -> None:
-        if self._feed.oldest_turn or self._is_empty:
-            self._conversation.cancel()
-        else:
-            self._clear()
-
-    def _keys(self) -> KeyBindings:
-        keys = KeyBindings()
-        typing = has_focus(self._input)
-        keys.add("enter", filter=typing)(self._enter)
-        keys.add("c-c", filter=typing)(self._interrupt)
-        keys.add("<sigint>")(self._interrupt)
-        for newline in (("escape", "enter"), ("c-j",)):
-            keys.add(*newline, filter=typing)(lambda _: self._buffer.newline(copy_margin=False))
-        keys.add("c-d", filter=typing & Condition(lambda: self._is_empty))(lambda _: self._app.exit())
-        keys.add("c-z")(lambda _: self._app.suspend_to_background())
-        return keys
+        conversation = self._conversation
+        facts = [one_line(conversation.model or "no model")]
+        if usage := conversation.context:
+            facts.append(f"{conversation.context_tokens / usage['contextWindow']:.0%} of context")
+        if conversation.has_spent:
+            facts.append("cost unknown" if conversation.cost is None else format_cost(conversation.cost))
+        mode: StyleAndTextTuples = [(f"class:{conversation.mode}", f"  {conversation.mode}")]
+        if running := conversation.running_mode:
+            mode += [(f"class:{running}", f" (this turn: {running})")]
+        status = [*mode, ("class:quiet", "".join(f" · {fact}" for fact in facts))]
+        hint = "↑↓ choose · Esc closes" if self._composer.buffer.complete_state else "Shift-Tab changes the mode"
+        room = self._app.output.get_size().columns - sum(len(part[1]) for part in status) - 1
+        return [*status, ("class:quiet", hint.rjust(room) if room > len(hint) + 1 else "")]

@@ -1,4 +1,4 @@
-"""What the chat does with a line or a Ctrl-C, and what it knows of the session. No keys or layout are here.
+"""What the chat knows of its session, and how it sends messages and answers. No keys or layout are here.
 
 Invariant: a line answers a request only if it was begun after that request had been on the screen for a moment.
 So nothing typed ahead approves anything, and a half-written message is never taken over.
@@ -6,63 +6,109 @@ So nothing typed ahead approves anything, and a half-written message is never ta
 
 import math
 import os
-import re
+import shlex
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
-from rich.table import Table
 from rich.text import Text
 
 from daemon.cli.connection.follower import Follower, recall
 from daemon.cli.display.renderer import APPROVALS, numbered_choices
 from daemon.cli.display.watch import STOPPED_EARLY
-from daemon.cli.errors import UsageError
 from daemon.cli.output import one_line
 from daemon.cli.terminal import widgets
-from daemon.cli.terminal.completion import COMMANDS, prompt_blocks
+from daemon.cli.terminal.completion import ChatCompleter
 from daemon.cli.terminal.feed import Feed
+from daemon.cli.terminal.file_index import FileIndex
 from daemon.cli.terminal.follower_thread import FollowerThread
+from protocol import VERSION
 from protocol.client import Json
 
 READING_SECONDS = 0.4  # quicker than anyone reads a request, slower than the gap between two keys
-_COMMAND = re.compile(r"(/[a-z]+)(?:\s+(.*))?", re.DOTALL)
-_KEYS = {
-    "Enter": "send; during a turn, steer it",
-    "Alt-Enter, Ctrl-J": "start a new line",
-    "Tab": "complete a command or an @path",
-    "Up, Ctrl-R": "recall or search earlier messages",
-    "Ctrl-C": "cancel the turn, or clear the input",
-    "Ctrl-D": "leave; a running turn goes on",
-}
+
+
+@dataclass
+class Joined:
+    """A session that a follower has turned to."""
+
+    opened: Json
+    options: list[Json]  # ACP's `configOptions`
+    stored: int  # the latest event at that time
+    recalled: set[str]  # the turns to show of those that are stored
+
+
+def join(follower: Follower, opened: Json, model: str | None = None) -> Joined:
+    session = {"sessionId": follower.session_id}
+    if model:
+        follower.call("_turnd/configure", session | {"model": model})
+    options = follower.call("session/resume", session)["configOptions"]
+    now = follower.attach()
+    cursor, recalled = recall(follower, now)
+    follower.attach(cursor, carry_on=True)
+    return Joined(opened | {"model": model or opened["model"]}, options, now["seq"], recalled)
 
 
 class Conversation:
-    def __init__(self, follower: Follower, opened: Json, feed: Feed, mode: str | None, model: str | None) -> None:
+    def __init__(self, follower: Follower, joined: Joined, feed: Feed, mode: str | None) -> None:
         self.feed = feed
-        self.thread = FollowerThread(follower, self._on_event, lambda message: feed.page.remark(message, "red"))
-        self._mode: str = mode or opened["mode"]
-        self._running_mode = self._mode
-        self.model: str | None = model or opened["model"]
-        self.context_used: float | None = None
-        self.choices: dict[str, dict[str, str]] = {}
+        self.page = feed.page
+        self.thread = FollowerThread(follower, self._on_event, lambda message: self.page.remark(message, "red"))
+        self.completer = ChatCompleter(joined.opened["session"]["workspace"])
+        self.turn_mode = mode  # from `--mode`, which is for this chat's turns and does not stay with the session
         self.request: Json | None = None  # the one on the screen
-        self.used = False
-        self._session = {"sessionId": follower.session_id}
-        self._turn_mode = mode  # from `--mode`, which is for this chat's turns and does not stay with the session
         self._drawn_at = math.inf
+        self.enter(joined)
 
-        if model:
-            follower.call("session/set_config_option", self._session | {"configId": "model", "value": model})
-        self._learn(follower.call("session/resume", self._session))
-        now = follower.attach()
-        cursor, self._recalled = recall(follower, now)
-        self._stored: int = now["seq"]
-        follower.attach(cursor, carry_on=True)
+    def enter(self, joined: Joined) -> None:
+        self._joined = joined
+        self.session: Json = joined.opened["session"]
+        self.project: str = self.session["project"] or self.session["workspace"]
+        self.model: str | None = joined.opened["model"]
+        self.cost: float | None = self.session["cost"]
+        self.context: Json | None = None  # the latest `usage` event that tells how full it is
+        self.has_spent = bool(self.cost)
+        self.used = False
+        self._session_mode: str = joined.opened["mode"]
+        self._running_mode: str | None = None
+        self._typed_code: set[str] = set()  # turns
+        self.feed.reset()
+        self.completer.choices = {"/mode": {}, "/model": {}}
+        for option in joined.options:
+            values = {one_line(each["value"]): each.get("description", "") for each in option["options"]}
+            self.completer.choices[f"/{option['id']}"] = values
+        if self.completer.files.root != self.session["workspace"]:
+            self.completer.files = FileIndex(self.session["workspace"])
+        names = (self.session["name"] or self.session["title"], widgets.short_path(self.session["workspace"]))
+        place = widgets.plain(f" {VERSION} · {' · '.join(filter(None, names))}", "dim")
+        self.page.add(Text.assemble(("turnd", "bold"), place))
+        for note in joined.opened.get("notes", []):
+            self.page.remark(note)
 
     @property
     def mode(self) -> str:
-        """A running turn may have a mode of its own."""
-        return self._running_mode if self.feed.running else self._mode
+        """That of the next turn."""
+        return self.turn_mode or self._session_mode
+
+    @property
+    def running_mode(self) -> str | None:
+        """That of the model's running turn, if it is another."""
+        return self._running_mode if self.feed.running and self._running_mode != self.mode else None
+
+    @property
+    def context_tokens(self) -> int:
+        return self.context["tokens"]["input"] + self.context["tokens"]["output"] if self.context else 0
+
+    @property
+    def is_disposable(self) -> bool:
+        """Whether the session was made for this chat and never used."""
+        is_plain = not (self.session["name"] or self.session["project"])
+        return bool(self._joined.opened["created"] and is_plain and not self.used)
+
+    @property
+    def way_back(self) -> str:
+        state = "The turn goes on. " if self.feed.oldest_turn else ""
+        return f"{state}To come back: turnd chat -s {shlex.quote(self.session['name'] or self.session['sessionId'])}"
 
     def catch_up(self) -> None:
         """Take in what has arrived, and present the oldest open request."""
@@ -81,43 +127,66 @@ class Conversation:
         """The request that a line begun now would answer."""
         return self.request if time.monotonic() - self._drawn_at >= READING_SECONDS else None
 
-    def take(self, line: str, begun_at: Json | None, give_back: Callable[[], None]) -> bool:
-        """Act on a line that was begun when `begun_at` was answerable. False if it was no message or command.
+    def offers_auto(self) -> bool:
+        kind = (self.request or {}).get("action", {}).get("kind")
+        return self._running_mode == "ask" and kind in ("edit", "execute")
 
-        `give_back` is called if the daemon refuses the line. A line that makes no sense raises `UsageError`.
-        """
-        command = _COMMAND.fullmatch(line)
-        if command and command[1] in COMMANDS:
-            self._run(command[1], command[2] or "", give_back)
-            return True
-        if self._answer(line, begun_at):
-            return False
-        if command:
-            raise UsageError(f"There is no command {command[1]}: see /help.")
-        self._submit({"prompt": prompt_blocks(line), "delivery": "steer"}, give_back)
-        return True
+    def call(self, method: str, params: Json, done: Callable[[Json], None] = lambda _: None) -> None:
+        """Make a request about the session."""
+        self.thread.send(lambda follower: follower.call(method, {"sessionId": follower.session_id} | params), done)
 
-    def cancel(self) -> None:
+    def submit(self, turn: Json, give_back: Callable[[], None]) -> None:
+        """`give_back` is called if the daemon refuses the turn."""
+        self.used, turn = True, {"mode": self.turn_mode} | turn
+        self.thread.send(lambda follower: follower.submit(turn), failed=give_back)
+
+    def switch_mode(self, mode: str) -> None:
+        self.turn_mode, self._session_mode = None, mode
+        self.call("_turnd/configure", {"mode": mode})
+
+    def switch_session(self, session: str | None) -> None:
+        """Turn to another session, or to a new one with this one's model and mode."""
+        left, is_disposable, way_back, mode = self.session["sessionId"], self.is_disposable, self.way_back, self.mode
+        model = self.model
+
+        def turn_to(follower: Follower) -> Joined:
+            opened = follower.open(session)
+            if is_disposable and follower.session_id != left:
+                follower.call("session/delete", {"sessionId": left})
+            return join(follower, opened, model if session is None and model != opened["model"] else None)
+
+        def arrive(joined: Joined) -> None:
+            if not is_disposable:
+                self.page.add(widgets.plain(way_back, "dim"))
+            self.enter(joined)
+            if session is None and self.mode != mode:
+                self.switch_mode(mode)
+
+        self.thread.send(turn_to, arrive)
+
+    def cancel(self, *, explain: bool) -> None:
         """Cancel the oldest turn, even one that was sent a moment ago and has not been heard of yet."""
 
-        def explain(cancelled: Json) -> None:
-            if cancelled["turnId"] is None:
-                self.feed.page.remark("Nothing is running. To leave, press Ctrl-D.", "dim")
+        def done(cancelled: Json) -> None:
+            if explain and cancelled["turnId"] is None:
+                self.page.remark("Nothing is running. To leave, press Ctrl-D.", "dim")
 
         if turn_id := self.feed.oldest_turn:
             self.thread.send(lambda follower: follower.cancel(turn_id))
         else:
-            self.thread.send(lambda follower: follower.call("_turnd/cancel", self._session), explain)
+            self.call("_turnd/cancel", {}, done)
 
-    def _answer(self, line: str, begun_at: Json | None) -> bool:
-        """False if the line is not meant as an answer."""
+    def answer(self, line: str, begun_at: Json | None) -> bool:
+        """Take a line that was begun when `begun_at` was answerable. False if it is not meant as an answer."""
         request = begun_at or self.request
         if request is None:
             return False
-        reason = None
+        reason, to_auto = None, False
         if "action" in request:
             word, *rest = line.split(maxsplit=1)
-            answer, reason = APPROVALS.get(word.lower().rstrip(",.")), "".join(rest) or None
+            word, reason = word.lower().rstrip(",."), "".join(rest) or None
+            to_auto = word == "auto" and self.offers_auto()
+            answer = "allow_once" if to_auto else APPROVALS.get(word)
             if answer is None or (reason and (answer != "deny" or not begun_at)):
                 return False
         elif begun_at:
@@ -125,96 +194,62 @@ class Conversation:
         else:
             return False
         if begun_at is None:
-            self.feed.page.remark("That was typed before the request came, so it does not answer it.")
+            self.page.remark("That was typed before the request came, so it does not answer it.")
         elif request is not self.request:
-            self.feed.page.remark("That request has been closed meanwhile.")
+            self.page.remark("That request has been closed meanwhile.")
         else:
+            if to_auto:
+                self.switch_mode("auto")
             self.thread.send(lambda follower: follower.answer(request["requestId"], answer, reason))
         return True
 
-    def _run(self, command: str, argument: str, give_back: Callable[[], None]) -> None:
-        wanted = COMMANDS[command][0]
-        if bool(argument) != bool(wanted) and not wanted.startswith("["):
-            raise UsageError(f"Usage: {command} {wanted}")
-        match command:
-            case "/help":
-                commands = {f"{name} {argument}": purpose for name, (argument, purpose) in COMMANDS.items()}
-                self.feed.page.add(_listing(commands | {"": ""} | _KEYS))
-            case "/quit":
-                raise EOFError
-            case "/js":
-                self._submit({"code": argument}, give_back)
-            case "/mode" | "/model" if not argument:
-                self._list_choices(command, self.mode if command == "/mode" else self.model)
-            case "/mode":
-                self._switch_mode(argument)
-            case "/model":
-                params = self._session | {"configId": "model", "value": argument}
-                self.thread.send(lambda follower: follower.call("session/set_config_option", params), self._learn)
-            case "/undo":
-                self.thread.send(lambda follower: follower.call("_turnd/undo", self._session), self._undone)
-            case _:  # the daemon's own
-                self._submit({"prompt": prompt_blocks(f"{command} {argument}".strip())}, give_back)
-
-    def _submit(self, turn: Json, give_back: Callable[[], None]) -> None:
-        self.used, turn = True, turn | {"mode": self._turn_mode}
-        self.thread.send(lambda follower: follower.submit(turn), failed=give_back)
-
-    def _list_choices(self, command: str, current: str | None) -> None:
-        rows = {("● " if name == current else "  ") + name: meaning for name, meaning in self.choices[command].items()}
-        self.feed.page.add(_listing(rows) if rows else Text("No model is set up: see `turnd provider set --help`."))
-
-    def _switch_mode(self, mode: str) -> None:
-        if mode not in self.choices["/mode"]:
-            raise UsageError(f"The modes are {', '.join(self.choices['/mode'])}.")
-        self._turn_mode = None
-        self.thread.send(lambda follower: follower.call("session/set_mode", self._session | {"modeId": mode}))
-
-    def _learn(self, described: Json) -> None:
-        self.choices |= {"/mode": {}, "/model": {}}
-        for option in described["configOptions"]:
-            values = {one_line(each["value"]): each.get("description", "") for each in option["options"]}
-            self.choices[f"/{option['id']}"] = values
-
-    def _undone(self, undone: Json) -> None:
-        names = [os.path.relpath(path) if os.path.isabs(path) else path for path in undone["reverted"]]
-        self.feed.page.remark(f"Reverted {', '.join(names)}." if names else "There is nothing to undo.", "dim")
+    def relative(self, path: str) -> str:
+        return path.removeprefix(os.path.join(self.session["workspace"], ""))
 
     def _on_event(self, event: Json) -> None:
         self.used = self.used or event["turnId"] is not None
-        if event["seq"] <= self._stored and event["turnId"] not in self._recalled:
+        is_live = event["seq"] > self._joined.stored
+        if not is_live and event["turnId"] not in self._joined.recalled:
             return
         self.feed.show(event)
         match event["type"]:
-            case "turn.started":
-                self._running_mode = event["mode"]
-            case "usage" if not event.get("side"):
-                self.context_used = (event["tokens"]["input"] + event["tokens"]["output"]) / event["contextWindow"]
-            case "compacted":
-                self.context_used = None
+            case "turn.queued" if "code" in event:
+                self._typed_code.add(event["turnId"])
+            case "turn.started" | "turn.mode":
+                self._running_mode = None if event["turnId"] in self._typed_code else event["mode"]
+            case "usage":
+                self.has_spent = True
+                self.context = self.context if event.get("side") else event
+                if is_live and event.get("cost") is not None:
+                    self.cost = (self.cost or 0) + event["cost"]
+            case "compacted" | "rewound":
+                self.context = None
             case "session.changed":
                 self._changed(event)
-            case "turn.ended" if event["status"] == "cancelled":
-                self.feed.page.remark("Cancelled.")
-            case "turn.ended" if "error" in event:
-                self.feed.page.remark(f"The turn {event['status']}: {event['error']['message']}", "red")
-            case "turn.ended" if why := STOPPED_EARLY.get(event.get("stopReason", "")):
-                self.feed.page.remark(why)
+            case "turn.ended":
+                self._ended(event)
+
+    def _ended(self, event: Json) -> None:
+        self._typed_code.discard(event["turnId"])
+        if event["status"] == "cancelled":
+            self.page.remark("Cancelled.")
+        elif "error" in event:
+            self.page.remark(f"The turn {event['status']}: {event['error']['message']}", "red")
+        elif why := STOPPED_EARLY.get(event.get("stopReason", "")):
+            self.page.remark(why)
+        if event.get("usage", {}).get("cost"):  # what task agents spent is in the session's total alone
+            params = {"cwd": self.project, "session": event["sessionId"]}
+            self.thread.send(lambda follower: follower.call("_turnd/open", params), self._learn_cost)
+
+    def _learn_cost(self, opened: Json) -> None:
+        if opened["session"]["sessionId"] == self.session["sessionId"]:
+            self.cost = opened["session"]["cost"]
 
     def _changed(self, event: Json) -> None:
-        when = "from the next turn on" if self.feed.running else "now"
-        if "mode" in event:
-            self._mode, self._turn_mode = event["mode"], None
-            self.feed.page.remark(f"The mode is {self._mode} {when}.", "dim")
+        if mode := event.get("mode"):
+            self._session_mode, self.turn_mode = mode, None
         if "model" in event and event["model"] != self.model:
             self.model = event["model"]
-            self.feed.page.remark(f"The model is {self.model} {when}.", "dim")
-
-
-def _listing(rows: dict[str, str]) -> Table:
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="cyan", overflow="fold")
-    table.add_column(overflow="fold")
-    for name, meaning in rows.items():
-        table.add_row(widgets.plain(name), widgets.plain(meaning))
-    return table
+            self.page.remark(
+                f"The model is {self.model} {'from the next turn on' if self.feed.running else 'now'}.", "dim"
+            )

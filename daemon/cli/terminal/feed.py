@@ -33,7 +33,7 @@ _ANSWERS = {
 class Feed:
     def __init__(self, painter: Painter, *, in_chat: bool) -> None:
         """`in_chat`, what the user sent is shown too, keys are named, and the bell rings."""
-        self.page = Page(painter)
+        self.page = Page(painter, indent=2 if in_chat else 0)
         self._painter = painter
         self._in_chat = in_chat
         self._ring = False
@@ -181,7 +181,7 @@ class Feed:
         if self.running and (seconds := time.monotonic() - self._started_at) >= LONG_SECONDS:
             facts.append(_clock(seconds))
         if facts:
-            self.page.add(widgets.plain(" · ".join(facts), "dim"))
+            self.page.add(widgets.Gutter("  ", "none", widgets.plain(" · ".join(facts), "dim")))
         if ended["status"] != "cancelled":
             self._call_back()
         self.running, self.requests, self._waiting = None, {}, None

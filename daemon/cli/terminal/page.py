@@ -10,7 +10,9 @@ from daemon.cli.terminal.painter import Painter
 
 
 class Page:
-    def __init__(self, painter: Painter) -> None:
+    def __init__(self, painter: Painter, indent: int) -> None:
+        """`indent` is that of the reply."""
+        self._indent = indent
         self.reply = MarkdownStream()
         self.tail: list[str] = []  # of the reply, as of the last `take`
         self.last: str | None = None  # the `mark` of what ends the final lines
@@ -42,7 +44,7 @@ class Page:
             self.last = None
 
     def _block_lines(self, block: MarkdownBlock) -> list[str]:
-        lines = self._painter.lines(block)
+        lines = self._painter.lines(widgets.Gutter(" " * self._indent, "none", block))
         if lines[:1] == [""] and block.parsed[0].type != "fence":  # rich starts some blocks with a gap of its own
             del lines[0]
         return lines if block.continues or not lines else ["", *lines]

@@ -1,6 +1,11 @@
-"""`turnd top`: a live table of the daemon's sessions. It only looks, and never starts a daemon that has gone."""
+"""`turnd top`: the sessions that are live or need the user, and keys to act on them. It never starts the daemon.
 
+Invariant: `y` approves only a request that has been on the screen, to its end, for a moment.
+"""
+
+import math
 import os
+import re
 import sys
 import termios
 import time
@@ -8,68 +13,63 @@ import tty
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
-from rich.console import Group, RenderableType
-from rich.live import Live
-from rich.table import Table
+from rich.console import RenderableType
 from rich.text import Text
 
 from daemon.cli.connection.launcher import Launcher
-from daemon.cli.display.renderer import subject_of
+from daemon.cli.display.renderer import handle_of, numbered_choices
 from daemon.cli.errors import EXPECTED, CommandError, DaemonStopped
-from daemon.cli.output import format_bytes, format_duration
-from daemon.cli.terminal import widgets
+from daemon.cli.terminal import overview, widgets
+from daemon.cli.terminal.conversation import READING_SECONDS
+from daemon.cli.terminal.diffs import patch
+from daemon.cli.terminal.keyboard import run_turnd
 from daemon.cli.terminal.painter import Painter
 from protocol.client import Client, Json, readable
 
 REFRESH_SECONDS = 1.0
 ANSWER_SECONDS = 2.0
-BAR_CELLS = 20
-WIDE = 70  # columns from which the workspace is shown
-_STATES = {"waiting": "bold yellow", "condemned": "red", "running": "green", "idle": "dim"}  # most urgent first
+DIFF_SECONDS = 30.0
+_KEY = re.compile(r"\x1b[\[O][\d;]*[\w~]|.", re.DOTALL)
+_MOVES = {"k": -1, "\x1b[A": -1, "\x1bOA": -1, "j": 1, "\x1b[B": 1, "\x1bOB": 1}
+_PAGES = {"b": -1, "\x1b[5~": -1, " ": 1, "\x1b[6~": 1}
 
 
 def top(launcher: Launcher) -> None:
-    console = Painter().console
-    with closing(_Sampler(launcher)) as sampler:
-        if not (os.isatty(0) and sys.stdout.isatty()) or console.is_dumb_terminal:
-            console.print(_view(sampler.sample(), console.width))
+    painter = Painter()
+    with closing(_Daemon(launcher)) as daemon:
+        if not (os.isatty(0) and sys.stdout.isatty()) or painter.console.is_dumb_terminal:
+            status, sessions = daemon.sample()
+            painter.console.print(overview.heading(status, sessions))
+            painter.console.print(overview.table(sessions, None, painter.console.width))
             return
-        with (
-            _single_keys(),
-            Live(console=console, screen=True, auto_refresh=False) as live,
-            suppress(KeyboardInterrupt),
-        ):
-            while True:
-                try:
-                    view = _view(sampler.sample(), console.width)
-                except EXPECTED as error:
-                    sampler.close()
-                    view = widgets.plain(f"turnd: {error}. Press q to quit.", "red")
-                live.update(view, refresh=True)
-                if readable([0], time.monotonic() + REFRESH_SECONDS) and os.read(0, 1) in (b"q", b"\x04", b""):
-                    break
+        board = _Board(daemon, painter)
+        with suppress(KeyboardInterrupt):
+            while session := board.run():
+                folder = session["workspace"] if os.path.isdir(session["workspace"]) else None
+                if run_turnd("chat", "-s", session["sessionId"], cwd=folder):
+                    board.message = "The chat failed; its message is on the screen behind this one."
 
 
-class _Sampler:
+class _Daemon:
     def __init__(self, launcher: Launcher) -> None:
         self._launcher = launcher
         self._client: Client | None = None
 
-    def sample(self) -> Json:
-        """The daemon's status, where each waiting session also has its `requests`."""
+    def call(self, method: str, params: Json | None = None, seconds: float = ANSWER_SECONDS) -> Json:
         if self._client is None and os.path.exists(self._launcher.paths.stop_marker):
             raise DaemonStopped  # under systemd, connecting would start it
-        self._client = client = self._client or self._launcher.find()
-        if client is None:
+        self._client = self._client or self._launcher.find()
+        if self._client is None:
             raise CommandError("the daemon is not running")
-        status = client.call("_turnd/status", timeout=ANSWER_SECONDS)
-        for session in status["environments"]:
-            if session["state"] == "waiting":
-                reference = {"sessionId": session["sessionId"]}
-                session["requests"] = client.call("_turnd/attach", reference, ANSWER_SECONDS)["requests"]
-                client.call("_turnd/detach", reference, ANSWER_SECONDS)
-        client.drop_notifications()
-        return status
+        try:
+            return self._client.call(method, params, seconds)
+        except EXPECTED:
+            self.close()
+            raise
+
+    def sample(self) -> tuple[Json, list[Json]]:
+        status = self.call("_turnd/status")
+        return status, overview.merged(status["environments"], self.call("_turnd/inbox", {"busy": True})["items"])
 
     def close(self) -> None:
         if self._client:
@@ -77,70 +77,136 @@ class _Sampler:
             self._client = None
 
 
+class _Board:
+    def __init__(self, daemon: _Daemon, painter: Painter) -> None:
+        self.message = ""
+        self._daemon = daemon
+        self._painter = painter
+        self._heading: RenderableType = Text()
+        self._sessions: list[Json] = []
+        self._chosen: Json | None = None
+        self._diff: list[str] | None = None  # which fills the screen while it is open
+        self._scroll = 0  # within the diff, or the details
+        self._room = 1  # for them
+        self._read: tuple[str | None, float] = (None, math.inf)  # a request, and since when its end has been shown
+
+    def run(self) -> Json | None:
+        """Until the user quits, or picks a session to attach to."""
+        with _full_screen():
+            self._read, refresh_at = (None, math.inf), 0.0
+            while True:
+                if time.monotonic() >= refresh_at:
+                    self._sample()
+                    refresh_at = time.monotonic() + REFRESH_SECONDS
+                self._draw()
+                if not readable([0], refresh_at):
+                    continue
+                for key in _KEY.findall(os.read(0, 1024).decode(errors="replace") or "\x04"):
+                    self.message = ""
+                    if key == "\x04" or (key == "q" and self._diff is None):
+                        return None
+                    if key in "\r\n" and self._chosen and self._diff is None:
+                        return self._chosen
+                    if not self._navigate(key) and self._chosen:
+                        self._act(key, self._chosen)
+                        refresh_at = 0.0
+
+    def _sample(self) -> None:
+        try:
+            status, self._sessions = self._daemon.sample()
+            self._heading = overview.heading(status, self._sessions)
+        except EXPECTED as error:
+            self._heading, self._sessions = widgets.plain(f"turnd: {error}.", "red"), []
+        chosen = (each for each in self._sessions if self._chosen and each["sessionId"] == self._chosen["sessionId"])
+        self._chosen = next(chosen, next(iter(self._sessions), None))
+
+    def _navigate(self, key: str) -> bool:
+        if key in _PAGES:
+            self._scroll += _PAGES[key] * self._room
+        elif self._diff is not None:
+            self._scroll += _MOVES.get(key, 0)
+            if key in ("q", "d", "\x1b"):
+                self._diff, self._scroll = None, 0
+        elif key in _MOVES and self._chosen:
+            index = self._sessions.index(self._chosen) + _MOVES[key]
+            self._chosen, self._scroll = self._sessions[max(0, min(index, len(self._sessions) - 1))], 0
+        else:
+            return False
+        return True
+
+    def _act(self, key: str, session: Json) -> None:
+        reference, name = {"sessionId": session["sessionId"]}, handle_of(session)
+        request: Json = next(iter(session["requests"]), {})
+        answers = {"y": "allow_once", "a": "allow_always"} if "action" in request else numbered_choices(request)
+        try:
+            if request and (key in answers or key == "n"):
+                self._answer(request, answers.get(key))
+            elif key == "c":
+                cancelled = self._daemon.call("_turnd/cancel", reference)["turnId"]
+                self.message = f"Cancelled the turn of {name}." if cancelled else f"{name} has no turn to cancel."
+            elif key == "x":
+                self._daemon.call("_turnd/seen", reference)
+            elif key == "d":
+                changes = self._daemon.call("_turnd/diff", reference, DIFF_SECONDS)
+                if changes["patch"]:
+                    self._diff, self._scroll = self._painter.lines(patch(changes["patch"])), 0
+                self.message = (
+                    " ".join(changes.get("notes", [])) if changes["patch"] else f"{name} has changed no file."
+                )
+        except EXPECTED as error:
+            self.message = str(error)
+
+    def _answer(self, request: Json, answer: str | None) -> None:
+        shown, since = self._read
+        if answer and (shown != request["requestId"] or time.monotonic() - since < READING_SECONDS):
+            self.message = "Not answered: read the request to its end first."
+            return
+        params = {"answer": answer} if answer else {"answer": "deny", "reason": "the user declined"}
+        params |= {name: request[name] for name in ("sessionId", "requestId")}
+        if not self._daemon.call("_turnd/answer", params)["accepted"]:
+            self.message = "That request has been closed meanwhile."
+
+    def _draw(self) -> None:
+        console, paint, chosen = self._painter.console, self._painter.lines, self._chosen
+        request = next(iter(chosen["requests"]), None) if chosen and self._diff is None else None
+        request_id = request["requestId"] if request else None
+        if request_id != self._read[0]:
+            self._read, self._scroll = (request_id, math.inf), 0 if self._diff is None else self._scroll
+        if self._diff is None:
+            most = max(1, (console.height - 6) // 2)
+            first = max(0, self._sessions.index(chosen) - most + 1) if chosen else 0
+            table = overview.table(self._sessions[first : first + most], chosen, console.width)
+            hidden = len(self._sessions) - first - most
+            lines = [*paint(self._heading), *paint(table), *paint(Text(f"  … {hidden} more" * (hidden > 0), "dim"))]
+            details, keys = (paint(overview.details(chosen)), overview.keys(chosen)) if chosen else ([], "q quit")
+        else:
+            lines, details, keys = [], self._diff, "↑↓ scroll · q back"
+        lines = lines[: max(0, console.height - 2)]
+        self._room = max(1, console.height - len(lines) - 1)
+        self._scroll = max(0, min(self._scroll, len(details) - self._room))
+        at_end = self._scroll + self._room >= len(details)
+        lines += details[self._scroll : self._scroll + self._room]
+        footer = (
+            widgets.row(self.message, "yellow")
+            if self.message
+            else widgets.row("Space more · " * (not at_end) + keys, "dim")
+        )
+        lines += [""] * (console.height - len(lines) - 1) + paint(footer)
+        sys.stdout.write("\x1b[H" + "\n".join(f"\x1b[2K{line}" for line in lines))
+        sys.stdout.flush()
+        if at_end:
+            self._read = (request_id, min(self._read[1], time.monotonic()))
+
+
 @contextmanager
-def _single_keys() -> Iterator[None]:
+def _full_screen() -> Iterator[None]:
+    """The alternate screen, with no cursor, and keys as they are pressed."""
     before = termios.tcgetattr(0)
     tty.setcbreak(0)
+    sys.stdout.write("\x1b[?1049h\x1b[?25l")
     try:
         yield
     finally:
+        sys.stdout.write("\x1b[?25h\x1b[?1049l")
+        sys.stdout.flush()
         termios.tcsetattr(0, termios.TCSAFLUSH, before)
-
-
-def _view(status: Json, width: int) -> RenderableType:
-    sessions = sorted(status["environments"], key=lambda each: (list(_STATES).index(each["state"]), each["idleMs"]))
-    facts = [f"pid {status['pid']}", f"up {format_duration(status['uptimeMs'] / 1000)}"]
-    facts += [f"{len(sessions)} live", f"{status['queued']} queued", f"store {format_bytes(status['storeBytes'])}"]
-    if status["outstanding"]:
-        facts.append(f"{status['outstanding']} abandoned")
-    waits = [
-        Text.assemble((_name(session), "bold yellow"), " waits on you: ", widgets.row(subject_of(request)))
-        for session in sessions
-        for request in session.get("requests", [])[:1]
-    ]
-    for wait in waits:
-        wait.no_wrap, wait.overflow = True, "ellipsis"
-    return Group(
-        Text.assemble(("turnd", "bold"), widgets.plain(f" {status['version']} · {' · '.join(facts)} · q quits", "dim")),
-        _memory(status["memoryBytes"], status["memoryBudgetBytes"]),
-        *waits,
-        Text(),
-        _table(sessions, width) if sessions else Text("No session is live.", "dim"),
-    )
-
-
-def _memory(used: int, budget: int) -> Text:
-    if not budget:
-        return Text(f"memory {format_bytes(used)}, with no budget")
-    filled = min(BAR_CELLS, round(BAR_CELLS * used / budget))
-    bar = ("█" * filled, "red" if used > budget else "green"), ("░" * (BAR_CELLS - filled), "dim")
-    return Text.assemble("memory ", *bar, f" {format_bytes(used)} of {format_bytes(budget)}")
-
-
-def _table(sessions: list[Json], width: int) -> Table:
-    wide = width >= WIDE
-    table = Table(box=None, pad_edge=False, expand=True, header_style="bold")
-    table.add_column("SESSION", ratio=1, no_wrap=True)
-    table.add_column("STATE", no_wrap=True)
-    for heading in ("QUEUE", "IDLE", "WORKER", "JOBS")[: None if wide else -1]:
-        table.add_column(heading, justify="right", no_wrap=True)
-    if wide:
-        table.add_column("WORKSPACE", ratio=1, no_wrap=True)
-    for session in sessions:
-        state = session["state"]
-        cells: list[RenderableType] = [
-            widgets.row(f"{_name(session)} {session['title'] or ''}"),
-            Text(state, _STATES[state]),
-            str(session["queued"] or "-"),
-            format_duration(session["idleMs"] / 1000) if state == "idle" else "-",
-            format_bytes(session["workerBytes"]) if session["workerPid"] else "-",
-            str(len(session["jobs"]) or "-"),
-            widgets.row(widgets.short_path(session["workspace"]), "dim"),
-        ]
-        table.add_row(*cells[: len(table.columns)])
-    return table
-
-
-def _name(session: Json) -> str:
-    """What other commands accept for the session."""
-    return widgets.row(session["name"] or session["sessionId"][:8]).plain

@@ -16,6 +16,7 @@ from protocol.client import Json
 
 PROMPT_MARK = "\N{HEAVY RIGHT-POINTING ANGLE QUOTATION MARK ORNAMENT} "
 BRIEF_LINE_CHARACTERS = 400
+BAR_CELLS = 20
 _PLAN_MARKS = {"pending": ("○", ""), "in_progress": ("◐", "bold"), "completed": ("●", "dim")}
 
 
@@ -100,6 +101,11 @@ def listing(rows: Iterable[Sequence[str]]) -> Table:
     for cells in rows:
         table.add_row(*map(plain, cells))
     return table
+
+
+def bar(used: float, whole: float) -> Text:
+    filled = min(BAR_CELLS, round(BAR_CELLS * used / whole))
+    return Text.assemble(("█" * filled, "red" if used > whole else "green"), ("░" * (BAR_CELLS - filled), "dim"))
 
 
 def plan(entries: list[Json]) -> RenderableType:

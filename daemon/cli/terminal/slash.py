@@ -1,0 +1,290 @@
+"""What the chat does with a line: its `/commands`, a `!command`, an answer or a message."""
+
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+from rich.text import Text
+
+from daemon.cli.display.renderer import handle_of
+from daemon.cli.errors import UsageError
+from daemon.cli.output import counted, exact, format_cost, format_duration, format_files, one_line
+from daemon.cli.terminal import widgets
+from daemon.cli.terminal.completion import attachments
+from daemon.cli.terminal.conversation import Conversation
+from daemon.cli.terminal.diffs import patch
+from daemon.cli.terminal.shell_line import shell_turn
+from protocol.client import Json
+
+MOST_SESSIONS = 200  # in the picker
+COMMANDS = {  # the argument, and what it does
+    "/help": ("", "list the commands and keys"),
+    "/clear": ("", "start a new session"),
+    "/resume": ("[SESSION]", "go to another session of this folder"),
+    "/diff": ("[TURN]", "show what the session, or one turn, changed"),
+    "/undo": ("", "take back the newest turn that changed files"),
+    "/redo": ("", "take back the last undo"),
+    "/rewind": ("[TURN [files|chat]]", "go back to before a turn"),
+    "/mode": ("[MODE]", "switch what is allowed without asking"),
+    "/model": ("[MODEL]", "switch the model"),
+    "/permissions": ("[remove RULE]", "list or remove the rules that you added"),
+    "/cost": ("", "show what this session and today have cost"),
+    "/context": ("", "show how full the context is, and what is loaded"),
+    "/compact": ("", "summarize the conversation to free context"),
+    "/jobs": ("", "list the background jobs"),
+    "/goal": ("CONDITION", "keep working until the condition holds"),
+    "/js": ("CODE", "run code in this session's sandbox"),
+    "/trust": ("", "use this project's own settings, as they were shown"),
+    "/reload": ("", "read the config and extensions again"),
+    "/quit": ("", "leave; a running turn goes on"),
+}
+KEYS = {
+    "Enter": "send; during a turn, steer it",
+    "Shift-Enter, Alt-Enter": "start a new line, as does Ctrl-J",
+    "Esc": "cancel the turn",
+    "Shift-Tab": "switch between ask, auto and plan",
+    "@path, Tab": "mention a file or attach an image",
+    "!command": "run it yourself; the model sees the output",
+    "Ctrl-O": "open folded code and output, the latest first",
+    "Ctrl-G": "write the message in $EDITOR",
+    "Up, Ctrl-R": "recall or search earlier messages",
+    "Ctrl-C": "cancel the turn, or clear the input",
+    "Ctrl-D": "leave; a running turn goes on",
+}
+_PURPOSES = {name: purpose for name, (_, purpose) in COMMANDS.items()}
+_COMMAND = re.compile(r"(/[\w:-]+)(?:\s+(.*))?", re.DOTALL)
+
+
+class Input(Protocol):
+    def offer(self, text: str) -> None:
+        """Put `text` in the input and show how it completes, unless the user is typing something else."""
+
+    def use_vi_keys(self, wanted: bool) -> None: ...
+
+
+@dataclass
+class Line:
+    typed: str  # in which a long paste is a label, so that it mentions no file and is no command
+    whole: str
+    begun_at: Json | None  # the request that was answerable then
+
+
+class Interpreter:
+    def __init__(self, conversation: Conversation, input: Input) -> None:
+        self._conversation = conversation
+        self._page, self._call, self._completer = conversation.page, conversation.call, conversation.completer
+        self._input, self._offer = input, input.offer
+        self._untrusted: Json | None = None  # what `/trust` would trust, as it was shown
+        self._completer.commands = _PURPOSES
+
+    def look_at_project(self) -> None:
+        """Learn its commands and skills, and offer to trust it."""
+        self._call("_turnd/setup", {}, self._learn)
+
+    def take(self, line: Line) -> bool:
+        """False if the line was an answer. One that makes no sense raises `UsageError`, and `/quit` `EOFError`."""
+        command = _COMMAND.fullmatch(line.whole) if line.typed.startswith("/") else None
+        if command and command[1] in COMMANDS:
+            self._run(command[1], command[2] or "", line)
+        elif command and command[1] in self._completer.commands:
+            self._say(line, "queue")
+        elif self._conversation.answer(line.whole, line.begun_at):
+            return False
+        elif command:
+            raise UsageError(f"There is no command {command[1]}: see /help.")
+        elif re.match(r"!\s*[^\s\[]", line.typed) or line.typed.startswith("![Pasted"):  # `![` starts a Markdown image
+            self._submit(shell_turn(line.whole[1:].strip()), line)
+        else:
+            self._say(line, "steer")
+        return True
+
+    def _say(self, line: Line, delivery: str) -> None:
+        prompt = [{"type": "text", "text": line.whole}]
+        prompt += attachments(line.typed, self._conversation.session["workspace"])
+        self._submit({"prompt": prompt, "delivery": delivery}, line)
+
+    def _submit(self, turn: Json, line: Line) -> None:
+        self._conversation.submit(turn, partial(self._offer, line.typed))
+
+    def _run(self, command: str, argument: str, line: Line) -> None:
+        wanted, conversation = COMMANDS[command][0], self._conversation
+        usage = UsageError(f"Usage: {command} {wanted}")
+        if bool(argument) != bool(wanted) and not wanted.startswith("["):
+            raise usage
+        match command, argument.split():
+            case "/help", _:
+                own = [(f"{name} {argument}", purpose) for name, (argument, purpose) in COMMANDS.items()]
+                others = [row for row in self._completer.commands.items() if row[0] not in COMMANDS]
+                self._page.add(widgets.listing([*own, *others, ("", ""), *KEYS.items()]))
+            case "/quit", _:
+                raise EOFError
+            case "/js", _:
+                self._submit({"code": argument}, line)
+            case "/mode" | "/model", []:
+                self._pick(command, self._completer.choices[command], "No model is set up: run `turnd login`.")
+            case "/mode", _:
+                if argument not in (modes := self._completer.choices["/mode"]):
+                    raise UsageError(f"The modes are {', '.join(modes)}.")
+                conversation.switch_mode(argument)
+            case "/model", _:
+                self._call("_turnd/configure", {"model": argument})
+            case "/resume", []:
+                self._ask("_turnd/sessions", {"cwd": conversation.project, "limit": MOST_SESSIONS}, self._pick_session)
+            case "/clear" | "/resume", _:
+                conversation.switch_session(argument or None)
+                self.look_at_project()
+            case "/undo", _:
+                self._call("_turnd/undo", {}, partial(self._restored, "Reverted", "reverted"))
+            case "/redo", _:
+                self._call("_turnd/redo", {}, partial(self._restored, "Restored", "restored"))
+            case "/diff", [] | [_] if not argument or argument.isdecimal():
+                self._call("_turnd/diff", {"turn": int(argument) if argument else None}, self._show_diff)
+            case "/rewind", []:
+                self._call("_turnd/turns", {}, self._pick_turn)
+            case "/rewind", [turn, *only] if turn.isdecimal() and only in ([], ["files"], ["chat"]):
+                self._call("_turnd/rewind", {"to": int(turn), "only": "".join(only) or None}, self._rewound)
+            case "/permissions", []:
+                self._call("_turnd/permissions", {"cwd": conversation.project}, self._show_rules)
+            case "/permissions", ["remove", _, *_]:
+                params = {"cwd": conversation.project, "rules": [argument.split(maxsplit=1)[1]]}
+                self._call("_turnd/remove_permissions", params, self._removed_rules)
+            case "/cost", _:
+                self._ask("_turnd/usage", {"days": 1}, self._show_cost)
+            case "/context", _:
+                self._call("_turnd/setup", {}, self._show_context)
+            case "/trust", _ if self._untrusted:
+                params = {"cwd": conversation.session["workspace"], "digest": self._untrusted["digest"]}
+                self._untrusted = None
+                self._ask("_turnd/trust", params, lambda _: self._page.remark("This project is trusted.", "dim"))
+                self.look_at_project()  # which shows it again if it has changed meanwhile
+            case "/trust", _:
+                self._call("_turnd/setup", {}, partial(self._learn, if_trusted="There is nothing new to trust."))
+            case "/jobs", _:
+                self._ask("_turnd/status", {}, self._show_jobs)
+            case "/goal" | "/compact" | "/reload", _:  # the daemon's own
+                self._say(line, "queue")
+                if command == "/reload":
+                    self.look_at_project()
+            case _:
+                raise usage
+
+    def _ask(self, method: str, params: Json, done: Callable[[Json], None]) -> None:
+        """Make a request that names no session."""
+        self._conversation.thread.send(lambda follower: follower.call(method, params), done)
+
+    def _learn(self, setup: Json, if_trusted: str = "") -> None:
+        added = {f"/{one_line(each['name'])}": _facts(each["hint"], each["description"]) for each in setup["commands"]}
+        self._completer.commands = _PURPOSES | added | _PURPOSES
+        self._input.use_vi_keys(setup["viKeys"])
+        untrusted, before = setup["untrusted"], self._untrusted
+        self._untrusted = untrusted
+        if untrusted and untrusted != before:
+            heading, footing = "This project has settings that are not in use", "Type /trust to use them."
+            self._page.add(widgets.box(heading, [Text(exact(line)) for line in untrusted["lines"]], footing))
+        elif if_trusted:
+            self._page.remark(if_trusted, "dim")
+
+    def _pick(self, command: str, choices: dict[str, str], if_none: str) -> None:
+        self._completer.choices[command] = choices
+        if choices:
+            self._offer(f"{command} ")
+        else:
+            self._page.remark(if_none, "dim")
+
+    def _pick_session(self, page: Json) -> None:
+        choices = {
+            handle_of(each): _facts(
+                f"{format_duration(time.time() - each['updatedAt'])} ago",
+                one_line(each["title"] or "", 40),
+                each["state"],
+                _files(each["files"]),
+                format_cost(each["cost"]) if each["cost"] else "",
+            )
+            for each in page["sessions"]
+            if each["sessionId"] != self._conversation.session["sessionId"] and (each["title"] or each["name"])
+        }
+        self._pick("/resume", choices, "This folder has no other session.")
+
+    def _pick_turn(self, listed: Json) -> None:
+        turns = reversed(listed["turns"])
+        choices = {str(turn["number"]): _facts(one_line(turn["summary"], 50), _files(turn["files"])) for turn in turns}
+        self._pick("/rewind", choices, "There is no turn to go back to.")
+
+    def _restored(self, verb: str, key: str, result: Json) -> None:
+        names = [self._conversation.relative(path) for path in result[key]]
+        if len(names) > 10:
+            names[9:] = [counted(len(names) - 9, "more file")]
+        self._page.remark(f"{verb} {', '.join(names)}." if names else "No file had to change.", "dim")
+        self._note(result)
+
+    def _rewound(self, result: Json) -> None:
+        self._completer.choices.pop("/rewind", None)
+        self._restored("Restored", "files", result)
+        self._offer(result["prompt"])
+
+    def _note(self, result: Json) -> None:
+        for note in result.get("notes", []):
+            self._page.remark(note)
+
+    def _show_diff(self, changes: Json) -> None:
+        if changes["patch"]:
+            self._page.add(patch(changes["patch"]))
+        else:
+            self._page.remark("No file has changed.", "dim")
+        self._note(changes)
+
+    def _show_rules(self, listed: Json) -> None:
+        rules = listed["rules"]
+        removable = {
+            f"remove {one_line(each['rule'], 4096)}": each["scope"] for each in rules if each["scope"] != "config"
+        }
+        self._completer.choices["/permissions"] = removable
+        if rules:
+            self._page.add(widgets.listing((f"{each['effect']} ({each['scope']})", each["rule"]) for each in rules))
+        else:
+            self._page.remark("There are no rules. Answering `a` or `p` to an approval adds some.", "dim")
+
+    def _removed_rules(self, removed: Json) -> None:
+        self._completer.choices.pop("/permissions", None)
+        for each in removed["rules"]:
+            self._page.remark(f"Removed {each['rule']} from the {each['scope']}.", "dim")
+
+    def _show_cost(self, usage: Json) -> None:
+        conversation, cap = self._conversation, usage["dailyCost"]
+        session = format_cost(conversation.cost) if conversation.has_spent or conversation.used else "nothing yet"
+        today = format_cost(usage["today"]) + (f" of {format_cost(cap)}" if cap else "")
+        self._page.add(widgets.listing([("This session", session), ("Today, all sessions", today)]))
+
+    def _show_context(self, setup: Json) -> None:
+        if usage := self._conversation.context:
+            used, window = self._conversation.context_tokens, usage["contextWindow"]
+            facts = f" {used:,} of {window:,} tokens; {usage['tokens']['cached']:,} came from the cache"
+            self._page.add(Text.assemble(widgets.bar(used, window), facts))
+        else:
+            self._page.remark("How full the context is will be known after the next reply.", "dim")
+        rows = []
+        for item in setup["items"]:
+            state = (
+                f"not used: {item['unused']}" if item["unused"] else item["tokens"] and counted(item["tokens"], "token")
+            )
+            rows.append((item["kind"], _facts(item["name"], widgets.short_path(item["source"]), state or "")))
+        if rows:
+            self._page.add(widgets.listing(rows))
+
+    def _show_jobs(self, status: Json) -> None:
+        own = (each for each in status["environments"] if each["sessionId"] == self._conversation.session["sessionId"])
+        if jobs := [(f"job {job['id']}", job["command"]) for each in own for job in each["jobs"]]:
+            self._page.add(widgets.listing(jobs))
+        else:
+            self._page.remark("No job is running.", "dim")
+
+
+def _files(files: list[Json]) -> str:
+    return f"{counted(len(files), 'file')} {format_files(files).partition(' ')[2]}" if files else ""
+
+
+def _facts(*facts: str) -> str:
+    return " · ".join(dict.fromkeys(filter(None, facts)))
