@@ -8,7 +8,7 @@ import msgspec
 
 from daemon.acp import methods as acp
 from daemon.connection import Connection
-from daemon.methods import changes, core, permissions
+from daemon.methods import changes, core, costs, permissions
 from protocol import errors
 from protocol.errors import RpcError
 from protocol.methods import METHODS
@@ -21,6 +21,7 @@ from sessions.workspace.checkpoints import Refusal
 
 OWN = (
     core,
+    costs,
     changes,
     permissions,
 )

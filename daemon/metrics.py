@@ -32,8 +32,11 @@ def exposition(status: Status, counts: Counter[str]) -> str:
         ("killed", "Workers killed because they ignored an interrupt"),
         ("provider_timeouts", "Model requests stopped by the watchdog"),
         ("provider_retries", "Model requests sent again"),
+        ("unpriced_requests", "Model requests whose cost is unknown"),
     ):
         prometheus.Counter(f"turnd_{name}", meaning, registry=registry).inc(counts[name])
+    cost = prometheus.Counter("turnd_cost_dollars", "What the priced model requests cost", registry=registry)
+    cost.inc(counts["cost_nanodollars"] / 1e9)
     for name, meaning, label, values in (
         ("turns", "Turns that ended", "outcome", get_args(events.Status)),
         ("evictions", "Environments evicted", "cause", get_args(Cause)),

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from protocol import changes, permissions
+from protocol import changes, costs, permissions
 from protocol.content import Block, Mode, Wire
 from protocol.events import FileStat, TurnLimits, TurnWaiting
 
@@ -363,4 +363,5 @@ METHODS: dict[str, tuple[type[Wire], type[Wire]]] = {
     "_turnd/trust": (Trust, Trusted),
     "_turnd/shutdown": (Shutdown, ShuttingDown),
     **permissions.METHODS,
+    **costs.METHODS,
 }

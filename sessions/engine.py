@@ -8,6 +8,7 @@ import trio
 
 from protocol import methods as wire
 from protocol.content import Mode
+from protocol.costs import Models, UsageReport
 from protocol.errors import INVALID_PARAMS, NOT_FOUND, REFUSED, RpcError
 from protocol.events import Event, Rewound, TurnEnded
 from sessions.cache.cache import Cache
@@ -18,6 +19,8 @@ from sessions.importing import import_in_thread
 from sessions.inbox import Inbox
 from sessions.permissions import RuleBook
 from sessions.providers.catalog import check_model, known_models
+from sessions.providers.listing import list_models
+from sessions.providers.router import Router
 from sessions.registry import Registry
 from sessions.removal import Removal
 from sessions.rewind import forget_from, rewind_chat
@@ -86,6 +89,15 @@ class Engine:
             await self._store.flusher.sync()
         except StoreError as error:
             structlog.get_logger().error("the last sync failed", error=str(error))
+
+    async def models(self, workspace: str | None, environ: Mapping[str, str] | None, *, everything: bool) -> Models:
+        services = self._services
+        settings = services.config.resolve(workspace).settings if workspace else services.config.settings
+        router = Router(services.transport, settings, services.environ_for(environ), workspace or "/")
+        return await list_models(services.transport, router, everything=everything)
+
+    async def usage(self, days: int) -> UsageReport:
+        return await self._store.ledger.report(days, self._services.config.settings.limits.daily_cost)
 
     # Turns
 

@@ -38,12 +38,12 @@ def route_for(url: SplitResult, environ: Mapping[str, str]) -> Route:
 def parse_proxy(address: str) -> httpcore2.Proxy:
     try:
         url = urlsplit(address)
-        if url.scheme not in ("http", "https") or not url.hostname:
-            raise ValueError("not an HTTP proxy")
+        if url.scheme not in ("http", "https", "socks5", "socks5h") or not url.hostname:
+            raise ValueError("not a proxy")
         auth = (unquote(url.username).encode(), unquote(url.password or "").encode()) if url.username else None
         return httpcore2.Proxy(httpcore2.URL(scheme=url.scheme, host=url.hostname, port=url.port, target="/"), auth)
     except (ValueError, TypeError):  # the address is not shown, as it may hold a password
-        raise BadVariable("HTTPS_PROXY and HTTP_PROXY must be http:// or https:// URLs") from None
+        raise BadVariable("HTTPS_PROXY, HTTP_PROXY and ALL_PROXY must be http, https or socks5 URLs") from None
 
 
 @lru_cache(maxsize=4)
@@ -62,14 +62,14 @@ def root_cause(error: BaseException) -> BaseException:
 
 
 def _proxy_for(url: SplitResult, environ: Mapping[str, str]) -> str | None:
-    proxy = _variable(environ, f"{url.scheme}_proxy")
+    proxy = _variable(environ, f"{url.scheme}_proxy") or _variable(environ, "all_proxy")
     if not proxy or _is_loopback(url.hostname or ""):
         return None
     from urllib import request  # 7 ms and 0.4 MB, needed only behind a proxy
 
     if request.proxy_bypass_environment(url.netloc, {"no": _variable(environ, "no_proxy")}):  # type: ignore[attr-defined]
         return None
-    return proxy if "://" in proxy else f"http://{proxy}"
+    return proxy.replace("socks://", "socks5://", 1) if "://" in proxy else f"http://{proxy}"  # as GNOME writes it
 
 
 def _variable(environ: Mapping[str, str], name: str) -> str:

@@ -35,6 +35,8 @@ COMMANDS = {
     "top": "status",
     "status": "status",
     "metrics": "status",
+    "models": "costs",
+    "usage": "costs",
     "reload": "config",
     "reap": "lifecycle",
     "restart": "lifecycle",

@@ -5,7 +5,7 @@ from typing import Literal, Protocol
 
 from protocol import events
 from protocol.events import Event
-from sessions.providers.messages import AssistantMessage, Message, Reply, Request, ToolResult, UserMessage
+from sessions.providers.messages import AssistantMessage, Message, Meter, Reply, Request, ToolResult, UserMessage
 from sessions.providers.router import Router
 from sessions.secrets import Secrets, StreamRedactor
 
@@ -66,18 +66,22 @@ class _Collect(_Listener):
 
 
 class Model:
-    def __init__(self, router: Router, name: str, stage: Stage, secrets: Secrets) -> None:
+    def __init__(self, router: Router, name: str, stage: Stage, secrets: Secrets, meter: Meter) -> None:
         self._router = router
         self._name = name
         self._stage, self._emit = stage, stage.emit
         self._secrets = secrets
-        self.context_window = router.context_window(name)
+        self._meter = meter
+
+    @property
+    def context_window(self) -> int:
+        return self._router.context_window(self._name)
 
     async def reply(self, request: Request) -> Reply:
         """Stream the next reply of the conversation into the log."""
         broadcast = _Broadcast(self._stage, self._secrets)
         try:
-            reply = await self._router.complete(self._name, request, broadcast)
+            reply = await self._router.complete(self._name, request, broadcast, self._meter)
         finally:
             broadcast.flush()
         self._emit(events.ReplyEnded(reply.model, reply.calls, reply.native))
@@ -91,7 +95,8 @@ class Model:
     async def consult(self, system: str, question: str) -> tuple[str, Reply]:
         """Ask something outside the conversation, with no tools."""
         collect = _Collect(self._stage)
-        reply = await self._router.complete(self._name, Request(system, [UserMessage((question,))]), collect)
+        request = Request(system, [UserMessage((question,))])
+        reply = await self._router.complete(self._name, request, collect, self._meter)
         self._account(reply, side=True)
         return "".join(collect.pieces).strip(), reply
 

@@ -8,18 +8,14 @@ import msgspec
 from msgspec import Struct
 
 from protocol.events import Tokens, ToolCall
-from sessions.providers.draft import PART_CHARS, Draft, Stop
+from sessions.providers.draft import PART_CHARS, Draft
 from sessions.providers.failures import stream_failure
 from sessions.providers.messages import Image, Request, ToolResult
 from sessions.providers.wire import Api, Exchange, Json, Target, in_order
 
-DEFAULT_MAX_TOKENS = 32_000  # the API has no default
-BREAKPOINT = {"type": "ephemeral"}
-STOPS: dict[str, Stop] = {
-    "max_tokens": "max_tokens",
-    "model_context_window_exceeded": "max_tokens",
-    "refusal": "refusal",
-}
+MIN_BUDGET = 1_024
+BUDGETS = {"minimal": MIN_BUDGET, "low": 4_000, "medium": 10_000}  # higher levels get the most
+MAX_BUDGET = 32_000
 
 
 def headers(key: str | None) -> dict[str, str]:
@@ -27,16 +23,9 @@ def headers(key: str | None) -> dict[str, str]:
 
 
 def envelope(target: Target, request: Request) -> Json:
-    provider = target.provider
-    max_tokens = provider.max_output_tokens or min(DEFAULT_MAX_TOKENS, (provider.context_window or 128_000) // 4)
-    body: Json = {"model": target.name, "stream": True, "max_tokens": max_tokens}
-    if provider.reasoning_effort == "none":
-        body["thinking"] = {"type": "disabled"}
-    elif effort := provider.reasoning_effort:
-        body["thinking"] = {"type": "adaptive", "display": "summarized"}
-        body["output_config"] = {"effort": "low" if effort == "minimal" else effort}
+    body: Json = {"model": target.name, "stream": True, "max_tokens": target.required_output_cap, **_thinking(target)}
     if request.system.strip():
-        body["system"] = [{"type": "text", "text": request.system, "cache_control": BREAKPOINT}]
+        body["system"] = [{"type": "text", "text": request.system, "cache_control": target.cache_control}]
     if request.tools:
         body["tools"] = [
             {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
@@ -44,9 +33,25 @@ def envelope(target: Target, request: Request) -> Json:
         ]
         # At the top level the server moves this breakpoint to the last block, so no message's bytes ever change.
         # A request without tools is made once, and writing it to the cache would only cost more.
-        body["cache_control"] = BREAKPOINT
+        if "no_cache_control" not in target.quirks:
+            body["cache_control"] = target.cache_control
     body["messages"] = []
     return body
+
+
+def _thinking(target: Target) -> Json:
+    effort, style = target.effort, target.facts.thinking
+    if effort == "none":
+        return {"thinking": {"type": "disabled"}}
+    if effort and style == "budget":  # these models refuse adaptive thinking
+        budget = min(BUDGETS.get(effort, MAX_BUDGET), target.required_output_cap // 2)
+        return {"thinking": {"type": "enabled", "budget_tokens": budget}} if budget >= MIN_BUDGET else {}
+    thinking: Json = {"type": "adaptive"}
+    if "no_summaries" not in target.quirks:
+        thinking["display"] = "summarized"  # newer models otherwise think in silence
+    if effort:
+        return {"thinking": thinking, "output_config": {"effort": "low" if effort == "minimal" else effort}}
+    return {"thinking": thinking} if style == "unasked" and "display" in thinking else {}
 
 
 def items(target: Target, exchange: Exchange) -> Iterator[Json]:
@@ -73,6 +78,10 @@ def _block(part: str | Image | ToolCall) -> Json:
     return {"type": "tool_use", "id": part.id, "name": part.name, "input": msgspec.Raw(part.arguments)}
 
 
+class StopDetails(Struct):
+    explanation: str | None = None
+
+
 class Piece(Struct):
     """The start of a content block, a delta to one, or a delta to the message."""
 
@@ -86,6 +95,11 @@ class Piece(Struct):
     input: Any = None
     partial_json: str | None = None
     stop_reason: str | None = None
+    stop_details: StopDetails | None = None
+
+
+class CacheCreation(Struct):
+    ephemeral_1h_input_tokens: int | None = None
 
 
 class Usage(Struct):
@@ -93,6 +107,7 @@ class Usage(Struct):
     cache_creation_input_tokens: int | None = None
     cache_read_input_tokens: int | None = None
     output_tokens: int | None = None
+    cache_creation: CacheCreation | None = None
 
 
 class Opening(Struct):
@@ -140,7 +155,8 @@ class MessagesDraft(Draft):
         elif event.type == "message_delta":
             self._count(event.usage)
             if event.delta and event.delta.stop_reason:
-                self.stop = STOPS.get(event.delta.stop_reason, "end_turn")
+                self.explanation = event.delta.stop_details.explanation if event.delta.stop_details else None
+                self.finish(event.delta.stop_reason)
         elif event.type == "message_stop":
             self.stop, self.ended = self.stop or "end_turn", True
         elif event.error:
@@ -181,9 +197,13 @@ class MessagesDraft(Draft):
     def _count(self, usage: Usage | None) -> None:
         if usage is None:
             return
-        self._usage |= {name: count for name, count in msgspec.structs.asdict(usage).items() if count}
+        counts = msgspec.structs.asdict(usage)
+        if written := counts.pop("cache_creation"):
+            self.cache_written_1h = written.ephemeral_1h_input_tokens or 0
+        self._usage |= {name: count for name, count in counts.items() if count}
+        self.cache_written = self._usage.get("cache_creation_input_tokens", 0)
         output = self._usage.get("output_tokens", 0)
         self.tokens = Tokens(sum(self._usage.values()) - output, output, self._usage.get("cache_read_input_tokens", 0))
 
 
-API = Api("/messages", headers, envelope, items, MessagesDraft)
+API = Api("/messages", headers, envelope, items, MessagesDraft, binds_thinking=True)

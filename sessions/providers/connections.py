@@ -4,6 +4,7 @@ httpcore2 is the layer under httpx2. Its own pool looks at every connection for 
 are used here: any number may be busy, and the idle ones wait in a bounded list.
 """
 
+import socket
 import ssl
 from urllib.parse import SplitResult, urlsplit
 
@@ -11,18 +12,26 @@ import httpcore2
 import trio
 
 from sessions.outbound import USER_AGENT, BadVariable, Route, parse_proxy, root_cause, route_for, tls_context
+from sessions.providers.endpoint import is_local
 from sessions.providers.failures import AttemptFailed
+from sessions.providers.pacing import PacedBackend
 from sessions.providers.response import Post, Response
 
 MAX_IDLE = 64
 IDLE_SECONDS = 60  # longer than most tool calls, and shorter than the time that routers remember a connection
 HEADERS = {
-    "Content-Type": "application/json",
-    "Accept": "text/event-stream",
-    "Accept-Encoding": "identity",
-    "User-Agent": USER_AGENT,
+    "content-type": "application/json",
+    "accept": "text/event-stream",
+    "accept-encoding": "identity",
+    "user-agent": USER_AGENT,
 }
-NETWORK_ERRORS = (httpcore2.NetworkError, httpcore2.ProtocolError, httpcore2.ProxyError, OSError)
+NETWORK_ERRORS = (
+    httpcore2.NetworkError,
+    httpcore2.ProtocolError,
+    httpcore2.ProxyError,
+    trio.BrokenResourceError,
+    OSError,
+)
 
 Connection = httpcore2.AsyncConnectionInterface
 
@@ -32,6 +41,8 @@ class Connections:
         self._nursery = nursery
         self._idle: list[tuple[Route, Connection, float]] = []  # each with its expiry, the oldest first
         self._expiring = False
+        self._backend = PacedBackend()
+        self._reached: set[Route] = set()
         self._tls = trio.CapacityLimiter(1)  # so that a burst of requests loads the certificates once
 
     async def post(self, post: Post, response: Response) -> None:
@@ -40,7 +51,7 @@ class Connections:
             url = urlsplit(post.url)
             route, request = route_for(url, post.environ), _request(url, post)
         except ValueError as error:
-            raise AttemptFailed(f"base_url cannot be used: {error}", "config") from error
+            raise AttemptFailed(f"the address cannot be used: {error}", "config", remedy="check base_url") from error
         try:
             while True:
                 connection = self._take_idle(route) or await self._create(route, request.url.origin)
@@ -52,22 +63,35 @@ class Connections:
         except BadVariable as error:
             raise AttemptFailed(str(error), "config") from error
         except NETWORK_ERRORS as error:
-            cause = root_cause(error)
-            transient = not isinstance(cause, ssl.SSLCertVerificationError)
-            message = f"the connection to {route.netloc} failed: {str(cause) or type(cause).__name__}"
-            raise AttemptFailed(message, transient=transient) from error
+            raise self._failure(route, url.hostname or "", root_cause(error)) from error
+
+    def _failure(self, route: Route, host: str, cause: BaseException) -> AttemptFailed:
+        message = f"the connection to {route.netloc} failed: {str(cause) or type(cause).__name__}"
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return AttemptFailed(message, remedy="to trust another authority, set SSL_CERT_FILE")
+        if isinstance(cause, ConnectionRefusedError) and not route.proxy and is_local(host):
+            return AttemptFailed(message, remedy="start the server, or check base_url")
+        # Where nothing has ever answered, these come of a wrong setting and not of an outage.
+        is_unknown = isinstance(cause, socket.gaierror) and cause.errno != socket.EAI_AGAIN
+        is_wrong = is_unknown or isinstance(cause, ConnectionRefusedError | ssl.SSLError | httpcore2.ProxyError)
+        if is_wrong and route not in self._reached:
+            return AttemptFailed(message, remedy="check the proxy variables" if route.proxy else "check base_url")
+        return AttemptFailed(message, passing="outage")
 
     async def _exchange(
         self, route: Route, connection: Connection, request: httpcore2.Request, response: Response
     ) -> None:
+        self._backend.streams += 1
         try:
             answer = await connection.handle_async_request(request)
+            self._reached.add(route)
             response.status = answer.status
             response.headers = {name.lower(): value for name, value in answer.headers}
             async for chunk in answer.aiter_stream():
                 response.put(chunk)
             await answer.aclose()
         finally:
+            self._backend.streams -= 1
             if connection.is_available() and len(self._idle) < MAX_IDLE:
                 self._keep(route, connection)
             else:
@@ -104,13 +128,13 @@ class Connections:
         if route.scheme == "https":
             tls = await trio.to_thread.run_sync(tls_context, route.trusted, limiter=self._tls, abandon_on_cancel=True)
         proxy = parse_proxy(route.proxy) if route.proxy else None
-        factory = httpcore2.AsyncConnectionPool(ssl_context=tls, proxy=proxy, network_backend=httpcore2.TrioBackend())
+        factory = httpcore2.AsyncConnectionPool(ssl_context=tls, proxy=proxy, network_backend=self._backend)
         return factory.create_connection(origin)
 
 
 def _request(url: SplitResult, post: Post) -> httpcore2.Request:
     assert url.hostname
     target = f"{url.path.rstrip('/')}{post.path}" + (f"?{url.query}" if url.query else "")
-    headers = {"Host": url.netloc, **HEADERS, **post.headers, "Content-Length": str(len(post.body))}
+    headers = {"host": url.netloc, **HEADERS, **post.headers, "content-length": str(len(post.body))}
     address = httpcore2.URL(scheme=url.scheme, host=url.hostname, port=url.port, target=target)
-    return httpcore2.Request("POST", address, headers=list(headers.items()), content=post.body)
+    return httpcore2.Request(post.method, address, headers=list(headers.items()), content=post.body)

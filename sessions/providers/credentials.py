@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 import trio
 
+from sessions.providers.endpoint import key_variable
 from sessions.providers.messages import ProviderError
 from sessions.settings.schema import ProviderSettings
 
@@ -24,8 +25,8 @@ async def resolve_key(
         source = f"providers.{provider_id}.api_key_command"
         key = await _run(provider.api_key_command, environ, workspace, source)
         missing = f"{source} printed no key."
-    elif provider.api_key_env:
-        source = provider.api_key_env
+    elif variable := key_variable(provider, environ):
+        source = variable
         key = environ.get(source, "")
         missing = f"The provider {provider_id} needs a key, but {source} is not set."
     else:

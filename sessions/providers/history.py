@@ -8,81 +8,136 @@ import base64
 import bisect
 import hashlib
 import re
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from protocol.events import ToolCall
 from sessions.providers.draft import is_json_object
 from sessions.providers.failures import AttemptFailed, excerpt
-from sessions.providers.messages import AssistantMessage, Image, Message, Request, ToolResult, UserMessage
+from sessions.providers.messages import AssistantMessage, Message, Request, Tool, ToolResult, UserMessage
+from sessions.providers.pictures import LEFT_OUT, Pictures
+from sessions.providers.quirks import accommodate
 from sessions.providers.wire import Api, Exchange, Target
 
-# Signed reasoning is bound to an account and, at Anthropic, to all that came before it, which compaction changes.
-STALE_REASONING = r"signature.*thinking|thinking.*(signature|cannot be modified)|encrypted.content|thought.signature"
-MISSING_REASONING = r"reasoning.content.*(missing|passed back)|missing.*reasoning_content"
+STALE_REASONING = r"signature|thinking|encrypted.content|reasoning"  # as after a change of account
 UNREADABLE_IMAGE = r"\bimage|multi-?modal|\bvision\b"
-REFUSALS = (400, 404, 415, 422, 500)  # OpenRouter refuses an image with 404, and llama.cpp with 500
-IMAGE_LEFT_OUT = "(an image that this model could not read)"
+PLAIN_REFUSALS = (200, 400, 413, 415, 422)
+REFUSALS = (*PLAIN_REFUSALS, 404, 500)  # OpenRouter refuses an image with 404, and llama.cpp with 500
 
 
 class HistoryEncoder:
-    """Encodes one conversation for one model. It holds no message that the latest request did not."""
+    """Encodes one conversation for one model. It holds no message that the latest request did not.
+
+    Claude's thinking is signed together with all that came before it, and is refused once any of that has changed, as
+    by compaction. So each reply is stored with a checksum of what it answered, and its thinking goes back only
+    behind the same bytes.
+    """
 
     def __init__(self, api: Api, target: Target) -> None:
         self._api = api
         self.target = target
+        self._pictures = Pictures(target)
+        self._binds_thinking = (target.is_claude or api.binds_thinking) and target.facts.thinking != "budget"
+        self._preamble: tuple[str, tuple[Tool, ...]] | None = None
         self._messages: list[Message] = []
         self._starts: list[int] = []  # the index of each exchange's first message
-        self._encoded: list[bytes] = []  # each exchange's items
+        self._encoded: list[bytes] = []  # each exchange's items, after a comma
+        self._checksums = [0]  # of all that comes before each exchange, and last of the whole
         self._stale = 0  # the reasoning of this many leading messages was refused
-        self._unseen = 0  # and the images of this many
+
+    async def prepare(self, request: Request) -> None:
+        """Do what `body` could not without blocking."""
+        await self._pictures.scale(request.messages[self._shared(list(request.messages)) :])
 
     def body(self, request: Request) -> bytes:
+        if self._binds_thinking and self._preamble != (preamble := (request.system, request.tools)):
+            self._preamble, self._checksums = preamble, [zlib.crc32(msgspec.json.encode(preamble))]
+            self._reset()
         self._update(list(request.messages))
         opening = msgspec.json.encode(self._api.envelope(self.target, request)).removesuffix(b"]}")
-        separator = b"," if self._encoded and not opening.endswith(b"[") else b""
-        return b"".join((opening, separator, b",".join(self._encoded), b"]}"))
+        if opening.endswith(b"[") and self._encoded:
+            return b"".join((opening, self._encoded[0][1:], *self._encoded[1:], b"]}"))
+        return b"".join((opening, *self._encoded, b"]}"))
 
-    def adapt(self, refusal: AttemptFailed) -> bool:
-        """Change the encoding so that the model does not refuse this history for ever. False if nothing would help."""
-        if refusal.status not in REFUSALS:
-            return False
+    def accepted(self, native: Any) -> Any:
+        """The last body was answered. Returns `native` with what a later encoder must know."""
+        if native and self._binds_thinking:
+            native = native | {"after": self._checksums[-1]}
+        if left_out := self._pictures.end_trial(stands=True):
+            native = (native or {}) | {"left_out": left_out}
+        return native
+
+    def give_up(self) -> None:
+        """No body was answered, so no image was to blame."""
+        if self._pictures.end_trial(stands=False):
+            self._reset()
+
+    def adapt(self, refusal: AttemptFailed, *, persists: bool) -> str | None:
+        """Change the encoding so that the model does not refuse it for ever, and say how. None if nothing would help.
+
+        A failure that looked like an outage but `persists` may be the server choking on an image.
+        """
+        if refusal.status not in REFUSALS or refusal.passing == "rate_limit":
+            return None
         complaint = excerpt(str(refusal)).lower()
-        if re.search(MISSING_REASONING, complaint) and not self.target.demands_reasoning:
-            self.target = replace(self.target, demands_reasoning=True)
-        elif re.search(STALE_REASONING, complaint) and any(map(_has_native, self._messages[self._stale :])):
-            self._stale = len(self._messages)
-        elif re.search(UNREADABLE_IMAGE, complaint) and any(map(_has_image, self._messages[self._unseen :])):
-            self._unseen = len(self._messages)
+        is_plain = refusal.status in PLAIN_REFUSALS and not refusal.passing
+        if refusal.kind == "overflow":
+            return self._leave_out_images(only_new=False) if refusal.status == 413 else None
+        if target := accommodate(self.target, complaint):
+            self.target, change = target, "trying again in the form that it asks for"
+        elif is_plain and re.search(STALE_REASONING, complaint) and any(map(_has_native, self._unrefused())):
+            self._stale, change = len(self._messages), "trying without the earlier reasoning"
+        elif is_plain or re.search(UNREADABLE_IMAGE, complaint):
+            return self._leave_out_images(only_new=False)
         else:
-            return False
-        self._starts, self._encoded = [], []
-        return True
+            return self._leave_out_images(only_new=True) if persists and refusal.passing else None
+        self._reset()
+        return change
+
+    def _unrefused(self) -> Sequence[Message]:
+        return self._messages[self._stale :]
+
+    def _leave_out_images(self, *, only_new: bool) -> str | None:
+        count = self._pictures.try_without(self._messages, only_new=only_new)
+        self._reset()
+        return None if not count else f"trying without {'one image' if count == 1 else f'{count} images'}"
+
+    def _reset(self) -> None:
+        del self._starts[:], self._encoded[:], self._checksums[1:]
+
+    def _shared(self, messages: list[Message]) -> int:
+        shared = min(len(self._messages), len(messages))
+        if messages[:shared] == self._messages[:shared]:
+            return shared
+        return next(index for index in range(shared) if messages[index] is not self._messages[index])
 
     def _update(self, messages: list[Message]) -> None:
-        shared = min(len(self._messages), len(messages))
-        if messages[:shared] != self._messages[:shared]:
-            shared = next(index for index in range(shared) if messages[index] is not self._messages[index])
-        self._messages = messages
-        self._stale, self._unseen = min(self._stale, shared), min(self._unseen, shared)
+        shared = self._shared(messages)
+        if shared < len(self._messages):
+            self._pictures.keep_only(messages)
+        if self._pictures.recall(messages[shared:]):
+            self._reset()
+        self._messages, self._stale = messages, min(self._stale, shared)
         kept = max(bisect.bisect_left(self._starts, shared) - 1, 0)  # the last shared exchange may have grown
         resume = self._starts[kept] if kept else 0
-        del self._starts[kept:], self._encoded[kept:]
+        del self._starts[kept:], self._encoded[kept:], self._checksums[kept + 1 :]
         for start, exchange in self._exchanges(resume):
-            self._encoded.append(msgspec.json.encode(list(self._api.items(self.target, exchange)))[1:-1])
+            encoded = b"," + msgspec.json.encode(list(self._api.items(self.target, exchange)))[1:-1]
+            self._encoded.append(encoded)
             self._starts.append(start)
+            self._checksums.append(zlib.crc32(encoded, self._checksums[-1]) if self._binds_thinking else 0)
 
     def _exchanges(self, start: int) -> Iterator[tuple[int, Exchange]]:
+        """Each is to be encoded before the next is taken, as that depends on the checksum."""
         exchange, foreign = Exchange(), False
         for index, message in enumerate(self._messages[start:], start):
             if isinstance(message, UserMessage):
-                exchange.prompts.append(_readable(message, images=index >= self._unseen))
+                exchange.prompts.append(self._readable(message))
             elif isinstance(message, ToolResult):
-                call_id = _portable_id(message.call_id) if foreign else message.call_id
-                output = message.output if message.output.strip() else "(no output)"
-                exchange.results.append(ToolResult(call_id, output, message.failed, message.images))
+                exchange.results.append(self._answer(message, foreign))
             elif message.calls or message.text.strip():
                 if exchange.prompts or exchange.results:
                     yield start, exchange
@@ -90,26 +145,29 @@ class HistoryEncoder:
                 foreign = message.model != self.target.model
                 calls = tuple(_acceptable(call, foreign) for call in message.calls)
                 native = message.native if message.native and not foreign and index >= self._stale else {}
+                if "after" in native and (exchange.replies or native["after"] != self._checksums[-1]):
+                    native = {}
                 exchange.replies.append(AssistantMessage(message.text, message.thought, calls, native=native))
         if exchange.replies or exchange.prompts:
             yield start, exchange
 
+    def _readable(self, message: UserMessage) -> UserMessage:
+        parts = tuple(
+            part if isinstance(part, str) else self._pictures.shown(part) or LEFT_OUT
+            for part in message.parts
+            if not isinstance(part, str) or part.strip()
+        )
+        return UserMessage(parts or ("(empty message)",))  # without it, the model would go on with its last reply
+
+    def _answer(self, result: ToolResult, foreign: bool) -> ToolResult:
+        output = result.output if result.output.strip() else "(no output)"
+        images = tuple(filter(None, map(self._pictures.shown, result.images)))
+        output += f"\n{LEFT_OUT}" * (len(result.images) - len(images))
+        return ToolResult(_portable_id(result.call_id) if foreign else result.call_id, output, result.failed, images)
+
 
 def _has_native(message: Message) -> bool:
     return isinstance(message, AssistantMessage) and bool(message.native)
-
-
-def _has_image(message: Message) -> bool:
-    return isinstance(message, UserMessage) and any(isinstance(part, Image) for part in message.parts)
-
-
-def _readable(message: UserMessage, images: bool) -> UserMessage:
-    parts = tuple(
-        part if images or isinstance(part, str) else IMAGE_LEFT_OUT
-        for part in message.parts
-        if not isinstance(part, str) or part.strip()
-    )
-    return UserMessage(parts or ("(empty message)",))  # dropping it would ask the model to go on with its last reply
 
 
 def _acceptable(call: ToolCall, foreign: bool) -> ToolCall:

@@ -8,7 +8,10 @@ from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
-from protocol.events import ProviderRetry, Tokens, ToolCall
+from protocol.events import ProviderRetry, Tokens, ToolCall, Usage
+
+ErrorKind = Literal["provider", "timeout", "overflow", "config", "cost"]
+Pause = Literal["rate_limit", "outage"]
 
 
 class Image(Struct, frozen=True):
@@ -56,7 +59,7 @@ class Request(Struct, frozen=True):
 
 
 class Reply(Struct, frozen=True):
-    """How a stream ended; its text went to the listener. A call that was cut off is not in `calls`."""
+    """How a stream ended; its text went to the listener. `calls` holds only those that may run."""
 
     model: str  # provider/model, which may be a fallback
     context_window: int
@@ -72,14 +75,31 @@ class Reply(Struct, frozen=True):
 class Listener(Protocol):
     """Hears a request's progress. An exception from it aborts the request and passes through unchanged."""
 
+    @property
+    def waited(self) -> float:
+        """The seconds of all `wait`s for this request, also those before it was made afresh."""
+
     def text(self, text: str, /) -> None: ...
     def thought(self, text: str, /) -> None: ...
-    def retry(self, event: ProviderRetry, /) -> None: ...
+    def retry(self, event: ProviderRetry, /) -> None:
+        """The thoughts that were heard so far belong to no reply."""
+
+    async def wait(self, on: Pause, seconds: float, reason: str, /) -> None: ...
+
+
+class Meter(Protocol):
+    """Keeps the account of what requests cost."""
+
+    def cap(self) -> str | None:
+        """The name of a cap that is in force, if any. Raises ProviderError once one is reached."""
+
+    def charge(self, usage: Usage, /, *, replied: bool) -> None:
+        """Called for each request that cost something, also if it failed or was cancelled."""
 
 
 class ProviderError(Exception):
     """A request failed for good. The message is for the user."""
 
-    def __init__(self, message: str, kind: Literal["provider", "timeout", "overflow", "config"] = "provider") -> None:
+    def __init__(self, message: str, kind: ErrorKind = "provider") -> None:
         super().__init__(message)
         self.kind = kind

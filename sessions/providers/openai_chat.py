@@ -1,36 +1,39 @@
 """OpenAI's Chat Completions API, as the many servers that copy it speak it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from protocol.events import Tokens, ToolCall
-from sessions.providers.draft import PART_CHARS, Draft, DraftCall, Stop
+from sessions.providers.draft import PART_CHARS, Draft, DraftCall
 from sessions.providers.failures import stream_failure
+from sessions.providers.freeform import with_json_strings
 from sessions.providers.messages import AssistantMessage, Image, Request, ToolResult
-from sessions.providers.wire import Api, Exchange, Json, Target, bearer, data_url
+from sessions.providers.think_tags import ThinkTags
+from sessions.providers.wire import Api, Exchange, Json, Target, bearer, data_url, dollars
 
-STOPS: dict[str, Stop] = {"length": "max_tokens", "model_length": "max_tokens", "content_filter": "refusal"}
 # Gemini refuses a call without a signature, and documents this one for calls that another model made.
 UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 def envelope(target: Target, request: Request) -> Json:
-    provider = target.provider
     body: Json = {"model": target.name, "stream": True, "stream_options": {"include_usage": True}}
-    if provider.max_output_tokens:
+    # Without a cap, a gateway gives Claude a small one of its own, or holds back credit for the largest.
+    if cap := target.required_output_cap if target.is_claude else target.output_cap:
         # OpenAI's reasoning models refuse the old name, and many other servers do not know the new one.
-        is_openai = "openai.com" in provider.base_url or "azure.com" in provider.base_url
-        body["max_completion_tokens" if is_openai else "max_tokens"] = provider.max_output_tokens
-    if provider.reasoning_effort:
-        body["reasoning_effort"] = provider.reasoning_effort
-    if target.provider_id == "openrouter" and target.name.startswith("anthropic/"):
-        body["cache_control"] = {"type": "ephemeral"}  # these models cache only when asked
+        is_new = target.vendor in ("openai", "azure") or "new_cap_name" in target.quirks
+        body["max_completion_tokens" if is_new else "max_tokens"] = cap
+    if target.effort:
+        body["reasoning_effort"] = target.effort
     if request.tools:
-        body["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
+        if target.is_claude and "no_cache_control" not in target.quirks:
+            body["cache_control"] = target.cache_control  # these models cache only when asked
+        tools = map(with_json_strings, request.tools) if target.is_gemini else request.tools
+        body["tools"] = [{"type": "function", "function": tool} for tool in tools]
     body["messages"] = [{"role": "system", "content": request.system}] if request.system.strip() else []
     return body
 
@@ -43,6 +46,8 @@ def items(target: Target, exchange: Exchange) -> Iterator[Json]:
     for result in exchange.results:
         yield {"role": "tool", "tool_call_id": result.call_id, "content": result.output}
     if parts := [*_images_of(exchange.results), *exchange.parts()]:
+        if exchange.results and "no_user_after_tool" in target.quirks:
+            yield {"role": "assistant", "content": "(I have the results.)"}
         texts = [part for part in parts if isinstance(part, str)]
         plain = len(texts) == len(parts)  # servers for text-only models take nothing but a string
         yield {"role": "user", "content": "\n\n".join(texts) if plain else [_part(part) for part in parts]}
@@ -68,7 +73,7 @@ def _assistant(target: Target, text: str, reply: AssistantMessage) -> Json:
         message["reasoning_details"] = details
     elif field := reply.native.get("thought_field"):
         message[field] = reply.thought
-    if target.demands_reasoning and not message.get("reasoning_content"):
+    if "demands_reasoning" in target.quirks and not message.get("reasoning_content"):
         message["reasoning_content"] = " "
     if reply.calls:
         extras = reply.native.get("extra_content", {})
@@ -96,7 +101,7 @@ class CallDelta(Struct):
 
 
 class Delta(Struct):
-    content: str | None = None
+    content: str | list[Json] | None = None  # Mistral and Databricks send parts
     refusal: str | None = None
     reasoning_content: str | None = None  # DeepSeek, Kimi, llama.cpp
     reasoning: str | None = None  # Ollama, vLLM, OpenRouter
@@ -107,17 +112,23 @@ class Delta(Struct):
 class Choice(Struct):
     delta: Delta | None = None
     finish_reason: str | None = None
+    native_finish_reason: Any = None  # OpenRouter
     error: Any = None
 
 
 class PromptDetails(Struct):
     cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
 
 
 class Usage(Struct):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    total_tokens: int | None = None
     prompt_tokens_details: PromptDetails | None = None
+    cost: Any = None  # these three are OpenRouter's
+    is_byok: Any = None
+    cost_details: Any = None
 
 
 class Chunk(Struct):
@@ -133,6 +144,8 @@ class ChatDraft(Draft):
     def __init__(self) -> None:
         super().__init__()
         self._thought_field = ""
+        self._tags = ThinkTags(self.say)
+        self._refused = False
         self._details: list[tuple[Json, list[str]]] = []  # each with the fragments of its text
         self._latest: dict[int | None, DraftCall] = {}  # by index
         self._by_id: dict[tuple[int | None, str], DraftCall] = {}
@@ -147,9 +160,8 @@ class ChatDraft(Draft):
         chunk = self.decode(CHUNKS, data)
         if chunk.error:
             raise stream_failure(chunk.error)
-        if usage := chunk.usage:
-            cached = usage.prompt_tokens_details.cached_tokens if usage.prompt_tokens_details else 0
-            self.tokens = Tokens(usage.prompt_tokens or 0, usage.completion_tokens or 0, cached or 0)
+        if chunk.usage:
+            self._count(chunk.usage)
         if chunk.choices:
             choice = chunk.choices[0]
             if choice.delta:
@@ -157,7 +169,8 @@ class ChatDraft(Draft):
             if choice.error or choice.finish_reason == "error":
                 raise stream_failure(choice.error or "the provider ended the reply with an error")
             if choice.finish_reason:
-                self._finish(STOPS.get(choice.finish_reason))
+                cause = str(choice.native_finish_reason)
+                self._finish(cause if "MALFORMED" in cause else choice.finish_reason)
 
     def native(self, calls: list[ToolCall]) -> Json | None:
         native: Json = {}
@@ -174,20 +187,45 @@ class ChatDraft(Draft):
             native["extra_content"] = extras
         return native or None
 
-    def _finish(self, stop: Stop | None) -> None:
-        self.stop = stop or self.stop or "end_turn"
+    def _finish(self, reason: str | None) -> None:
+        self._tags.flush()
         self.calls = [call for call in self.calls if call.fragments or call not in self._maybe_echoes]
+        self.finish("refusal" if self._refused else reason)
+
+    def _count(self, usage: Usage) -> None:
+        prompt, details = usage.prompt_tokens or 0, usage.prompt_tokens_details or PromptDetails()
+        # Gemini and xAI count reasoning only in the total.
+        output = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - prompt if prompt else 0)
+        self.tokens = Tokens(prompt, output, details.cached_tokens or 0)
+        self.cache_written, self.billed = details.cache_write_tokens or 0, dollars(usage.cost)
+        if usage.is_byok and self.billed is not None and isinstance(usage.cost_details, dict):
+            self.billed += dollars(usage.cost_details.get("upstream_inference_cost")) or 0
 
     def _take(self, delta: Delta) -> None:
         if thought := delta.reasoning_content or delta.reasoning:
             self._thought_field = "reasoning_content" if delta.reasoning_content else "reasoning"
             self.say("thought", thought)
-        if text := delta.content or delta.refusal:
-            self.say("text", text)
+        if isinstance(delta.content, str):
+            self._tags.feed(delta.content)
+        elif delta.content:
+            self._take_parts(delta.content, self._tags.feed)
+        if delta.refusal:
+            self._refused = True
+            self.say("text", delta.refusal)
         for detail in delta.reasoning_details or ():
             self._take_detail(detail)
         for piece in delta.tool_calls or ():
             self._take_call(piece)
+
+    def _take_parts(self, parts: object, say: Callable[[str], None]) -> None:
+        match parts:
+            case str(text) | {"text": str(text)} if text:
+                say(text)
+            case {"thinking": thoughts} | {"summary": thoughts}:
+                self._take_parts(thoughts, partial(self.say, "thought"))
+            case list():
+                for part in parts:
+                    self._take_parts(part, say)
 
     def _take_detail(self, piece: Json) -> None:
         """A signature covers a block's whole text, so the pieces of one block must go back joined."""

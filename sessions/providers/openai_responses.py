@@ -10,16 +10,19 @@ from protocol.events import Tokens, ToolCall
 from sessions.providers.draft import PART_CHARS, Draft
 from sessions.providers.failures import stream_failure
 from sessions.providers.messages import AssistantMessage, Image, Request
-from sessions.providers.wire import Api, Exchange, Json, Target, bearer, data_url, in_order
+from sessions.providers.wire import Api, Exchange, Json, Target, bearer, data_url, dollars, in_order
 
 
 def envelope(target: Target, request: Request) -> Json:
-    provider = target.provider
-    body: Json = {"model": target.name, "stream": True, "store": False, "include": ["reasoning.encrypted_content"]}
-    if provider.max_output_tokens:
-        body["max_output_tokens"] = provider.max_output_tokens
-    if provider.reasoning_effort:
-        body["reasoning"] = {"effort": provider.reasoning_effort, "summary": "auto"}
+    body: Json = {"model": target.name, "stream": True, "store": False}
+    if target.facts.efforts != ():  # a model that does not reason refuses this
+        body["include"] = ["reasoning.encrypted_content"]
+    if target.output_cap:
+        body["max_output_tokens"] = target.output_cap
+    if target.effort:
+        body["reasoning"] = {"effort": target.effort}
+    if (target.effort or target.facts.efforts) and "no_summaries" not in target.quirks:
+        body.setdefault("reasoning", {})["summary"] = "auto"
     if request.system.strip():
         body["instructions"] = request.system
     if request.tools:
@@ -84,12 +87,14 @@ class Item(Struct):
 
 class InputDetails(Struct):
     cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
 
 
 class Usage(Struct):
     input_tokens: int | None = None
     output_tokens: int | None = None
     input_tokens_details: InputDetails | None = None
+    cost: Any = None  # OpenRouter
 
 
 class Outcome(Struct):
@@ -117,6 +122,8 @@ class ResponsesDraft(Draft):
         super().__init__()
         self._layout: list[Json] = []
         self._streamed = 0  # the length of the text of the message that is open
+        self._calls_begun = 0
+        self._refused = False
 
     def feed(self, data: bytes) -> None:
         event = self.decode(EVENTS, data)
@@ -126,10 +133,11 @@ class ResponsesDraft(Draft):
             self.say("thought", "\n\n")
         elif event.type == "response.output_item.added" and event.item and event.item.type == "function_call":
             self.size += PART_CHARS
+            self._calls_begun += 1
         elif event.type == "response.output_item.done" and event.item:
             self._take_item(event.item, len(data))
         elif event.type in ("response.completed", "response.incomplete"):
-            self._finish(event.response or Outcome())
+            self._finish(event.response or Outcome(), event.type.removeprefix("response."))
         elif event.type == "response.failed":
             raise stream_failure((event.response and event.response.error) or "the response failed")
         elif event.type == "error" or event.error:
@@ -145,6 +153,7 @@ class ResponsesDraft(Draft):
 
     def _take_delta(self, kind: str, delta: str) -> None:
         if kind in ("response.output_text.delta", "response.refusal.delta"):
+            self._refused |= kind == "response.refusal.delta"
             self._streamed += len(delta)
             self.say("text", delta)
         elif kind in ("response.reasoning_summary_text.delta", "response.reasoning_text.delta"):
@@ -157,11 +166,14 @@ class ResponsesDraft(Draft):
         if item.type == "message":
             if not self._streamed:
                 for part in item.content or ():
-                    if (text := part.get("text")) and isinstance(text, str):
-                        self._take_delta("response.output_text.delta", text)
+                    for field, kind in (("text", "output_text"), ("refusal", "refusal")):
+                        if (text := part.get(field)) and isinstance(text, str):
+                            self._take_delta(f"response.{kind}.delta", text)
             self._layout.append({"type": "text", "length": self._streamed, "id": item.id, "phase": item.phase})
             self._streamed = 0
-        elif item.type == "function_call" and item.status != "incomplete":
+        elif item.type == "function_call" and item.status == "incomplete":
+            self.lost_call = True
+        elif item.type == "function_call":
             self.extend(self.open_call(item.call_id, item.name).fragments, item.arguments)
             self._layout.append({"type": "call", "id": item.id})
         elif item.type == "reasoning" and item.encrypted_content:
@@ -171,12 +183,14 @@ class ResponsesDraft(Draft):
                 {"type": "reasoning", "id": item.id, "summary": summary, "encrypted_content": encrypted}
             )
 
-    def _finish(self, response: Outcome) -> None:
+    def _finish(self, response: Outcome, status: str) -> None:
         if usage := response.usage:
-            cached = usage.input_tokens_details.cached_tokens if usage.input_tokens_details else 0
-            self.tokens = Tokens(usage.input_tokens or 0, usage.output_tokens or 0, cached or 0)
+            details = usage.input_tokens_details or InputDetails()
+            self.tokens = Tokens(usage.input_tokens or 0, usage.output_tokens or 0, details.cached_tokens or 0)
+            self.cache_written, self.billed = details.cache_write_tokens or 0, dollars(usage.cost)
         reason = (response.incomplete_details or {}).get("reason")
-        self.stop = "refusal" if reason == "content_filter" else "max_tokens" if reason else "end_turn"
+        self.lost_call |= self._calls_begun > len(self.calls)
+        self.finish("refusal" if self._refused else str(reason or status))
         self.ended = True
 
 

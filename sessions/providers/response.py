@@ -7,6 +7,10 @@ from msgspec import Struct
 
 from sessions.providers.failures import AttemptFailed
 
+# After the daemon was paused, a deadline and the data that met it are noticed together. The reader gets this many
+# rounds of the event loop to bring what lies in the socket, which through TLS takes it about five.
+CATCH_UP_ROUNDS = 32
+
 
 class Post(Struct, frozen=True):
     url: str  # a provider's base_url
@@ -14,6 +18,7 @@ class Post(Struct, frozen=True):
     headers: dict[str, str]
     body: bytes
     environ: Mapping[str, str]  # for its proxy and certificate variables
+    method: str = "POST"
 
 
 class Response:
@@ -44,6 +49,10 @@ class Response:
             self._arrival = trio.Event()
             with trio.move_on_at(deadline):
                 await self._arrival.wait()
+            for _ in range(CATCH_UP_ROUNDS):
+                if self._chunks or self.ended:
+                    break
+                await trio.lowlevel.checkpoint()
             await trio.lowlevel.checkpoint_if_cancelled()  # a cancel that came with the data wins
         data = b"".join(self._chunks)
         self._chunks.clear()

@@ -1,35 +1,33 @@
 """Getting a reply from a session's model: credentials, retries and fallback models around the watchdog.
 
-A request is sent again, or to another model, only while nothing of its reply has arrived.
+A request is sent again, or to another model, only while no text of its answer has been passed on.
 """
 
-import random
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
-import trio
+from msgspec.structs import replace
 
-from protocol.events import ProviderRetry
-from sessions.providers import anthropic, openai_chat, openai_responses
+from protocol.events import Usage
+from sessions.providers import anthropic, openai_chat, openai_responses, windows
+from sessions.providers.backoff import FIRST_SECONDS, Backoff
+from sessions.providers.billing import bill, check_cap
 from sessions.providers.catalog import find_provider, find_target
 from sessions.providers.credentials import resolve_key
+from sessions.providers.endpoint import host_of, is_local, key_variable, own_headers
 from sessions.providers.failures import AttemptFailed, excerpt
+from sessions.providers.freeform import read_json_strings
 from sessions.providers.history import HistoryEncoder
-from sessions.providers.messages import Listener, ProviderError, Reply, Request
+from sessions.providers.messages import Listener, Meter, ProviderError, Reply, Request
 from sessions.providers.response import Post
+from sessions.providers.retries import Retries, Unanswered
 from sessions.providers.transport import Transport
 from sessions.providers.watchdog import watch
-from sessions.providers.wire import Target
+from sessions.providers.wire import DEFAULT_WINDOW, Target, bearer
 from sessions.settings.schema import Settings
 
 APIS = {"openai-chat": openai_chat.API, "openai-responses": openai_responses.API, "anthropic": anthropic.API}
-MAX_ATTEMPTS = 4  # for each model
-MAX_ATTEMPTS_ON_TIMEOUT = 2  # each has already taken first_event_ms
-FIRST_BACKOFF_SECONDS = 0.5
-MAX_RETRY_AFTER_SECONDS = 30
-
-
-class Unanswered(ProviderError):
-    """A model failed before its first event, so another may take over."""
+QUICK_ATTEMPTS = 4  # on one model, before the next takes over
+QUICK_SECONDS = 5  # a pause that is not worth the loss of this model's cache
 
 
 class Router:
@@ -41,71 +39,155 @@ class Router:
         self.kicked_off: set[str] = set()
         self._transport = transport
         self._workspace = workspace
-        self._keys: dict[str, str | None] = {}
+        self._headers: dict[str, dict[str, str]] = {}  # by provider, its key among them
+        self._targets: dict[str, Target] = {}
+        self._real_windows: dict[str, int] = {}  # by model, where its server has told or shown it
         self._conversation: HistoryEncoder | None = None
 
     async def kickoff(self, provider_id: str) -> None:
         """Resolve the provider's credentials, unless that is done."""
-        if provider_id in self._keys:
+        if provider_id in self._headers:
             return
-        provider = find_provider(self.settings, provider_id)
+        provider, secrets = find_provider(self.settings, provider_id), self._transport.secrets
         try:
             key = await resolve_key(provider_id, provider, self.environ, self._workspace)
         except ProviderError as error:
             raise ProviderError(self._presentable(error), "config") from None
-        self._transport.secrets.add(key)
-        self._keys[provider_id] = key
+        secrets.add(key)
+        is_token = provider.auth_token_env and key_variable(provider, self.environ) == provider.auth_token_env
+        api = APIS[provider.api]
+        headers = api.headers(None) | bearer(key) if provider.auth or is_token else api.headers(key)
+        self._headers[provider_id] = headers | own_headers(provider_id, provider, self.environ, secrets)
         self.kicked_off.add(provider_id)
 
+    def target(self, model: str) -> Target:
+        if model not in self._targets:
+            self._targets[model] = find_target(self.settings, model, self.environ)
+        return self._targets[model]
+
     def context_window(self, model: str) -> int:
-        return find_target(self.settings, model).provider.context_window or 128_000
+        """As far as it is known: a local server is asked at the first request."""
+        sizes = (self.target(model).facts.context_window, self._real_windows.get(model))
+        return min(filter(None, sizes), default=DEFAULT_WINDOW)
 
-    async def complete(self, model: str, request: Request, listener: Listener) -> Reply:
+    async def learn_window(self, model: str, load_seconds: float = 0) -> int | None:
+        target = self.target(model)
+        if not windows.is_worth_asking(target):
+            return None
+        if size := await self._transport.windows.ask(target, await self.post_for(target), load_seconds):
+            self._real_windows[model] = size
+        return size
+
+    async def post_for(self, target: Target) -> Post:
+        """A request to the model's server, all but its body."""
+        await self.kickoff(target.provider_id)
+        headers = self._headers[target.provider_id]
+        return Post(target.base_url, APIS[target.provider.api].path, headers, b"", self.environ)
+
+    async def complete(self, model: str, request: Request, listener: Listener, meter: Meter | None = None) -> Reply:
         """Stream one reply to `listener`, or raise ProviderError. Cancelling aborts the request at once."""
-        failures: list[Unanswered] = []
-        attempts = _Attempts(self._transport, listener)
-        for candidate in dict.fromkeys((model, *self.settings.fallback_models)):
-            if failures:
-                await attempts.again(candidate, str(failures[-1]), 0)
-            try:
-                return await self._ask(candidate, request, listener, attempts)
-            except Unanswered as failure:
-                failures.append(failure)
-        raise ProviderError("\n".join(map(str, failures)), failures[0].kind)
-
-    async def _ask(self, model: str, request: Request, listener: Listener, attempts: "_Attempts") -> Reply:
-        attempt = 0
+        if meter:
+            check_cap(meter, self.target(model))  # without a price it is refused, where a fallback is passed over
+        retries = Retries(listener, self.settings.provider_timeouts, self._transport.count)
+        candidates = list(dict.fromkeys((model, *self.settings.fallback_models)))
+        failures: dict[str, Unanswered] = {}
         while True:
-            attempt += 1
-            target = await self._ready(model)
-            provider, history = target.provider, self._encoder(target, request)
-            api = APIS[provider.api]
-            headers = api.headers(self._keys[target.provider_id])
-            post = Post(provider.base_url.strip(), api.path, headers, history.body(request), self.environ)
-            draft = api.draft()
-            try:
-                await watch(self._transport, post, draft, listener, self.settings.provider_timeouts)
-                return draft.reply(model, self.context_window(model), request)
-            except AttemptFailed as failure:
-                if failure.kind == "timeout":
-                    self._transport.count("provider_timeouts")
-                reason = f"{model}: {self._presentable(failure)}"
-                if draft.size:  # never as an overflow, which the caller would answer by asking again
-                    raise ProviderError(reason, "timeout" if failure.kind == "timeout" else "provider") from None
-                if failure.kind == "overflow":
-                    raise ProviderError(reason, failure.kind) from None
-                delay = self._delay_before_retry(failure, attempt, history)
-                if delay is None:
-                    raise Unanswered(reason + _key_hint(failure, target), failure.kind) from None
-            await attempts.again(model, reason, delay)
+            last: Unanswered | None = None
+            for candidate in candidates:
+                if last:
+                    await retries.again(candidate, str(last))
+                try:
+                    return await self._ask(candidate, request, listener, meter, retries)
+                except Unanswered as failure:
+                    last = failures[candidate] = failure
+                except ProviderError as error:
+                    if error.kind != "config":
+                        raise
+                    last = failures[candidate] = Unanswered(candidate, str(error), "config")
+            await retries.wait_for_any(list(failures.values()))
+            candidates = [candidate for candidate in candidates if failures[candidate].backoff]
 
-    async def _ready(self, model: str) -> Target:
+    async def _ask(
+        self, model: str, request: Request, listener: Listener, meter: Meter | None, retries: Retries
+    ) -> Reply:
+        target = self.target(model)
+        history = self._encoder(target, request)
+        history.give_up()
+        await history.prepare(request)
+        second_chances: set[object] = set()
+        while True:
+            post = await self.post_for(target)
+            backoff = self._transport.backoffs.of((post.url, target.name, *post.headers.values()))
+            await self._take_turn(model, backoff, retries)
+            if meter:
+                check_cap(meter, target)
+            known = backoff.failures
+            try:
+                with backoff.attempt() as begun:
+                    return await self._attempt(history, post, request, listener, meter, begun)
+            except AttemptFailed as failure:
+                reason = self._reason(target, failure)
+                if change := history.adapt(failure, persists=known >= QUICK_ATTEMPTS - 1):
+                    self._targets[model] = history.target
+                    await retries.again(model, f"{reason}; {change}")
+                elif failure.kind == "overflow":
+                    self._transport.windows.forget(target)  # the user may now start it with a larger one
+                    raise ProviderError(reason, "overflow") from None
+                elif self._earns_second_chance(target, failure, second_chances):
+                    await retries.again(model, reason, FIRST_SECONDS if failure.kind == "timeout" else 0)
+                elif _is_lasting(target, failure, known):
+                    backoff.clear()
+                    raise Unanswered(model, reason, failure.kind) from None
+                else:
+                    backoff.fail(known, failure.passing or "outage", reason, failure.retry_after)
+
+    async def _take_turn(self, model: str, backoff: Backoff, retries: Retries) -> None:
+        """Return when the model may be asked, if that is soon."""
+        while backoff.failures:
+            if delay := backoff.remaining(has_waited=retries.has_waited):
+                if backoff.failures >= QUICK_ATTEMPTS or backoff.remaining() > QUICK_SECONDS:
+                    raise Unanswered(model, backoff.reason, backoff=backoff)
+                await retries.again(model, backoff.reason, delay, backoff.on)
+            elif not await backoff.await_scout():
+                return
+
+    async def _attempt(
+        self,
+        history: HistoryEncoder,
+        post: Post,
+        request: Request,
+        listener: Listener,
+        meter: Meter | None,
+        begun: Callable[[], None],
+    ) -> Reply:
+        """Raises AttemptFailed while another attempt is allowed, and ProviderError once text has been seen."""
+        target, limits = history.target, self.settings.provider_timeouts
+        model, draft, reply = target.model, APIS[target.provider.api].draft(), None
+        await self.learn_window(model, limits.first_event_ms / 1000)
+        window = self.context_window(model)
+        if model in self._real_windows and (size := windows.estimate_prompt(request)) > self._real_windows[model]:
+            raise windows.too_long(size, window)
+        body = history.body(request)
         try:
-            target = find_target(self.settings, model)
-            await self.kickoff(target.provider_id)
-        except ProviderError as error:
-            raise Unanswered(str(error), error.kind) from None
-        return target
+            await watch(self._transport, replace(post, body=body), draft, listener, limits, begun)
+            reported = draft.tokens.input if draft.tokens and not target.is_listed else 0
+            if guess := windows.window_if_truncated(request, len(body), reported):
+                self._real_windows[model] = guess
+                raise windows.truncated(windows.estimate_prompt(request), reported)
+            reply = draft.reply(model, window, request)
+        except AttemptFailed as failure:
+            if failure.kind == "timeout":
+                self._transport.count("provider_timeouts")
+            if draft.was_seen:  # never as an overflow, which the caller would answer by asking again
+                kind = failure.kind if failure.kind == "timeout" else "provider"
+                raise ProviderError(self._reason(target, failure), kind) from None
+            raise
+        finally:
+            tokens, cost = bill(target, request, draft)
+            if meter and tokens and (reply or cost):
+                meter.charge(Usage(tokens, model, window, True, cost), replied=reply is not None)
+        calls = [read_json_strings(call, request.tools) for call in reply.calls] if target.is_gemini else reply.calls
+        return replace(reply, calls=calls, native=history.accepted(reply.native), tokens=tokens, cost=cost)
 
     def _encoder(self, target: Target, request: Request) -> HistoryEncoder:
         if not request.tools:  # a side request, such as a summary, must not displace the conversation
@@ -114,43 +196,31 @@ class Router:
             self._conversation = HistoryEncoder(APIS[target.provider.api], target)
         return self._conversation
 
-    def _delay_before_retry(self, failure: AttemptFailed, attempt: int, history: HistoryEncoder) -> float | None:
-        """None if the model is not to be tried again."""
-        if failure.status == 401 and history.target.provider.api_key_command:
-            self._keys.pop(history.target.provider_id, None)  # the command's token may have expired
-            return 0 if attempt == 1 else None
-        if attempt >= (MAX_ATTEMPTS_ON_TIMEOUT if failure.kind == "timeout" else MAX_ATTEMPTS):
-            return None
-        if history.adapt(failure):
-            return 0
-        if not failure.transient:
-            return None
-        backoff = FIRST_BACKOFF_SECONDS * 2.0 ** (attempt - 1) * random.uniform(0.5, 1)
-        return max(backoff, min(failure.retry_after, MAX_RETRY_AFTER_SECONDS))
+    def _earns_second_chance(self, target: Target, failure: AttemptFailed, taken: set[object]) -> bool:
+        """A timeout gets no more, as each has taken minutes. A command's token may have expired."""
+        is_expired = failure.status == 401 and target.provider.api_key_command
+        if is_expired:
+            self._headers.pop(target.provider_id, None)
+        if not (is_expired or failure.kind == "timeout") or failure.kind in taken:
+            return False
+        taken.add(failure.kind)
+        return True
+
+    def _reason(self, target: Target, failure: AttemptFailed) -> str:
+        remedy, provider, table = failure.remedy, target.provider, f"providers.{target.provider_id}"
+        if failure.status == 401:
+            source = f"{table}.api_key_command" if provider.api_key_command else key_variable(provider, self.environ)
+            remedy = f"check {source or f'{table}.api_key_env'}"
+        elif remedy and provider.base_url_env and target.base_url != provider.base_url.strip():
+            remedy = remedy.replace("base_url", provider.base_url_env)
+        return f"{target.model}: {self._presentable(failure)}" + (f" ({remedy})" if remedy else "")
 
     def _presentable(self, error: Exception) -> str:
         return excerpt(self._transport.secrets.redact(str(error)))
 
 
-class _Attempts:
-    """Numbers and announces the retries of one request, across its models."""
-
-    def __init__(self, transport: Transport, listener: Listener) -> None:
-        self._transport = transport
-        self._listener = listener
-        self._retries = 0
-
-    async def again(self, model: str, reason: str, delay: float) -> None:
-        await trio.lowlevel.checkpoint_if_cancelled()  # a cancel is never announced as a retry
-        self._retries += 1
-        self._transport.count("provider_retries")
-        self._listener.retry(ProviderRetry(self._retries, round(delay * 1000), reason, model))
-        await trio.sleep(delay)
-
-
-def _key_hint(failure: AttemptFailed, target: Target) -> str:
-    if failure.status != 401:
-        return ""
-    if target.provider.api_key_command:
-        return f" (check providers.{target.provider_id}.api_key_command)"
-    return f" (check {target.provider.api_key_env or f'providers.{target.provider_id}.api_key_env'})"
+def _is_lasting(target: Target, failure: AttemptFailed, earlier_failures: int) -> bool:
+    if not failure.passing or failure.kind == "timeout":
+        return True
+    # A local server answers 500 to what it cannot handle, such as a history that its chat template refuses.
+    return failure.status == 500 and earlier_failures >= QUICK_ATTEMPTS - 1 and is_local(host_of(target.base_url))

@@ -5,18 +5,23 @@ badly that goes. The HTTP stack (60 ms, 2 MB) is imported when it is first neede
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import msgspec
 import structlog
 import trio
 
 from sessions.importing import import_in_thread
+from sessions.providers.backoff import Backoffs
 from sessions.providers.failures import AttemptFailed
 from sessions.providers.response import Post, Response
+from sessions.providers.windows import Windows
 from sessions.secrets import Secrets
 
 if TYPE_CHECKING:
     from sessions.providers.connections import Connections
+
+MAX_JSON_BYTES = 1 << 20
 
 
 class Transport:
@@ -25,6 +30,8 @@ class Transport:
     def __init__(self, nursery: trio.Nursery, secrets: Secrets, count: Callable[[str], None]) -> None:
         self.secrets = secrets
         self.count = count
+        self.backoffs = Backoffs()
+        self.windows = Windows(self.fetch_json)
         self._nursery = nursery
         self._connections: Connections | None = None
         self._loading = trio.Lock()
@@ -34,6 +41,22 @@ class Transport:
         response = Response()
         self._nursery.start_soon(self._read, post, response)
         return response
+
+    async def fetch_json(self, post: Post, seconds: float) -> Any:
+        """A small answer that the caller can do without. None if there is none, whatever the cause."""
+        if self._connections is None:
+            await self._load()  # which is no part of `seconds`
+        response, body, deadline = self.send(post), b"", trio.current_time() + seconds
+        try:
+            while len(body) <= MAX_JSON_BYTES and trio.current_time() < deadline:
+                if not (data := await response.take(deadline)):
+                    break
+                body += data
+            return msgspec.json.decode(body) if response.status == 200 else None
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            return None
+        finally:
+            response.release(0)
 
     async def _load(self) -> "Connections":
         async with self._loading:

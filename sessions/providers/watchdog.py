@@ -5,6 +5,8 @@ The clock restarts after the listener has returned, so its time is not charged. 
 request is released, and the listener hears nothing more.
 """
 
+from collections.abc import Callable
+
 import trio
 
 from sessions.providers.draft import Draft, is_json_object
@@ -19,18 +21,30 @@ TRAILER_SECONDS = 2  # for what follows a whole reply: its usage, and the end th
 MAX_ERROR_BYTES = 16 * 1024
 
 
-async def watch(transport: Transport, post: Post, draft: Draft, listener: Listener, limits: ProviderTimeouts) -> None:
-    """Stream the answer to `post` into `draft` until the reply is whole, or raise AttemptFailed."""
+async def watch(
+    transport: Transport,
+    post: Post,
+    draft: Draft,
+    listener: Listener,
+    limits: ProviderTimeouts,
+    begun: Callable[[], None],
+) -> None:
+    """Stream the answer to `post` into `draft` until the reply is whole, or raise AttemptFailed.
+
+    `begun` is called once the server has accepted the request.
+    """
     response = transport.send(post)
     try:
-        await _stream(response, draft, listener, limits)
+        await _stream(response, draft, listener, limits, begun)
     except BaseException:
         response.release(0)
         raise
     response.release(TRAILER_SECONDS)
 
 
-async def _stream(response: Response, draft: Draft, listener: Listener, limits: ProviderTimeouts) -> None:
+async def _stream(
+    response: Response, draft: Draft, listener: Listener, limits: ProviderTimeouts, begun: Callable[[], None]
+) -> None:
     splitter = EventSplitter()
     opening: bytes | None = b""  # the body so far, until it proves to be an event stream
     deadline = trio.current_time() + limits.first_event_ms / 1000
@@ -39,6 +53,8 @@ async def _stream(response: Response, draft: Draft, listener: Listener, limits: 
             opening = (opening + data)[:MAX_ERROR_BYTES]
         size, stop = draft.size, draft.stop
         if response.status == 200 and (events := splitter.feed(data)):
+            if opening is not None:
+                begun()
             opening = None
             _feed(draft, events, listener)
         if draft.ended:
@@ -75,9 +91,9 @@ def _unfinished(response: Response, draft: Draft, opening: bytes | None, limits:
         setting, limit = ("idle_ms", limits.idle_ms) if draft.size else ("first_event_ms", limits.first_event_ms)
         what = "the reply stalled for" if draft.size else "no reply began within"
         message = f"{what} {limit / 1000:g} s; to wait longer, raise provider_timeouts.{setting}"
-        return AttemptFailed(message, "timeout", transient=True)
+        return AttemptFailed(message, "timeout", passing="outage")
     if response.failure:
         return response.failure
     if opening is not None and b"event-stream" not in response.headers.get(b"content-type", b""):
         return http_failure(200, response.headers, opening)
-    return AttemptFailed("the stream ended before the reply did", transient=True)
+    return AttemptFailed("the stream ended before the reply did", passing="outage")

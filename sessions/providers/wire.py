@@ -1,16 +1,23 @@
 """What a wire API's module provides, and the parts of encoding that they share."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from protocol.events import ToolCall
 from sessions.providers.draft import Draft
+from sessions.providers.facts import Facts
 from sessions.providers.messages import AssistantMessage, Image, Request, ToolResult, UserMessage
-from sessions.settings.schema import ProviderSettings
+from sessions.settings.schema import Effort, ProviderSettings
 
 Json = dict[str, Any]
+Quirk = Literal[
+    "demands_reasoning", "no_user_after_tool", "no_summaries", "no_cache_control", "new_cap_name", "effort_clamped"
+]
+
+DEFAULT_WINDOW = 128_000
+DEFAULT_OUTPUT_CAP = 32_000
 
 
 class Target(Struct, frozen=True):
@@ -20,7 +27,35 @@ class Target(Struct, frozen=True):
     provider_id: str
     name: str
     provider: ProviderSettings
-    demands_reasoning: bool = False  # it has refused a reply that came without `reasoning_content`
+    base_url: str = ""
+    vendor: str = ""
+    facts: Facts = Facts()
+    is_listed: bool = False  # in the built-in table
+    is_claude: bool = False
+    bills_itself: bool = False  # each reply says what it cost
+    output_cap: int | None = None  # the user's
+    effort: Effort | None = None
+    quirks: frozenset[Quirk] = frozenset()  # learnt from its refusals
+
+    @property
+    def is_gemini(self) -> bool:
+        return "gemini" in self.name.lower()
+
+    @property
+    def is_priced(self) -> bool:
+        return bool(self.facts.prices) or self.bills_itself
+
+    @property
+    def required_output_cap(self) -> int:
+        """For a model that needs one. It fits beside a conversation that is about to be compacted."""
+        window = self.facts.context_window or DEFAULT_WINDOW
+        if self.facts.max_output_tokens:
+            return self.output_cap or min(self.facts.max_output_tokens, window // 5)
+        return self.output_cap or min(DEFAULT_OUTPUT_CAP, window // 4)
+
+    @property
+    def cache_control(self) -> Json:
+        return {"type": "ephemeral", "ttl": "1h"} if self.provider.cache_ttl == "1h" else {"type": "ephemeral"}
 
 
 class Exchange(Struct):
@@ -40,10 +75,16 @@ class Api(Struct, frozen=True):
     envelope: Callable[[Target, Request], Json]  # a body whose last field is the list that the history goes on
     items: Callable[[Target, Exchange], Iterator[Json]]
     draft: Callable[[], Draft]
+    binds_thinking: bool = False  # to the conversation before it
 
 
 def bearer(key: str | None) -> dict[str, str]:
-    return {"Authorization": f"Bearer {key}"} if key else {}
+    return {"authorization": f"Bearer {key}"} if key else {}
+
+
+def dollars(cost: object) -> float | None:
+    """Servers put all sorts of things in a field named `cost`."""
+    return float(cost) if isinstance(cost, int | float) and 0 <= cost < 1e6 else None
 
 
 def data_url(image: Image) -> str:

@@ -3,6 +3,7 @@
 from sessions.store.bulk import Bulk
 from sessions.store.database import Database
 from sessions.store.flusher import Flusher
+from sessions.store.ledger import Ledger
 from sessions.store.records import Records
 from sessions.store.snapshots import Snapshots
 
@@ -17,6 +18,7 @@ class Store:
         self.flusher = Flusher(self.database)
         self.bulk = Bulk(self.database, self.flusher)
         self.records = Records(self.database)
+        self.ledger = Ledger(self.database)
         self.snapshots = Snapshots(self.database)
 
     async def shrink(self) -> None:

@@ -16,6 +16,7 @@ from sessions.providers.catalog import NO_PROVIDER, check_model
 from sessions.services import Services
 from sessions.session import Session
 from sessions.settings.schema import Settings
+from sessions.turns.meter import refuse_unpriced
 from sessions.turns.progress import interrupted
 from sessions.turns.runner import Runner
 from sessions.turns.turn import Turn
@@ -53,6 +54,8 @@ class Admission:
             if wanted.delivery == "steer" and turns and _takes_steering(turns[0], queued):
                 turns[0].steer(TurnSteered(queued.prompt, wanted.key))
                 return turns[0].id
+            if model := queued.model or (None if turns else session.model(settings, environ)):
+                refuse_unpriced(self._services, queued, model, settings, environ)
         self._add_folders(session, wanted.add_dirs)
         if queued.model:
             check_model(settings, queued.model)

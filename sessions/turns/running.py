@@ -23,6 +23,7 @@ from sessions.turns import isolation
 from sessions.turns.calls import Calls
 from sessions.turns.changes import TurnChanges
 from sessions.turns.context import CallContext, Supervisor, TurnContext
+from sessions.turns.meter import TurnMeter
 from sessions.turns.turn import Turn
 
 
@@ -98,7 +99,8 @@ class RunningTurn:
         if not (session.record.model or settings.model):  # or a client with other keys would switch it unasked
             services.store.records.update(session.record, model=name)
         context.model = name
-        model = Model(environment.router_for(name, context.environ, turn.notify), name, self, services.secrets)
+        router = environment.router_for(name, context.environ, turn.notify)
+        model = Model(router, name, self, services.secrets, TurnMeter(services, turn))
         system = environment.instructions.system_prompt(environment.toolbox.declarations(), turn.notify)
         tools = tuple(Tool(tool.name, tool.description, tool.parameters) for tool in environment.toolbox.direct)
         agent = Agent(self, turn.progress, environment.history, model, services.secrets.redact(system), tools)

@@ -39,6 +39,7 @@ class Turnd:
             "HOME": str(self.root / "user"),
             "TURND_HOME": str(self.home),
             "LANG": "C.UTF-8",
+            "OLLAMA_HOST": f"127.0.0.1:{provider.port}",  # or listing the models would ask a real one
         }
         self.process = None
         self._connections = []

@@ -38,7 +38,7 @@ class Seen(Conversation):
         self.body = {}
         self.closed = threading.Event()
 
-    def read(self):
+    def read(self, rules=()):
         """Return why the real API would refuse this request, or None."""
         try:
             self.body = msgspec.json.decode(self.raw)  # which refuses invalid Unicode
@@ -47,6 +47,8 @@ class Seen(Conversation):
             require(self.api != "anthropic" or self.headers["anthropic-version"], "anthropic-version is required")
             READERS[self.api](self.body, self)
             self.all_answered()
+            for rule in rules:
+                rule(self)
         except Refused as refusal:
             return str(refusal)
         except (ValueError, KeyError, TypeError) as error:
@@ -58,6 +60,9 @@ class ScriptedProvider:
     def __init__(self, tls=None):
         self.requests = []
         self.rejections = []
+        self.rules = []  # of one vendor: each takes a request, and may raise Refused
+        self.pages = {}  # the JSON at other paths, or functions that give it
+        self.visited = []  # those paths
         self.respond = lambda request: Say("ok")
         self._script = collections.deque()
         self._changed = threading.Condition()
@@ -99,7 +104,7 @@ class ScriptedProvider:
                 client.shutdown(socket.SHUT_RDWR)
 
     def _reply_to(self, seen):
-        refusal = seen.read()
+        refusal = seen.read(self.rules)
         with self._changed:
             if refusal:
                 self.rejections.append(refusal)
@@ -141,6 +146,14 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *arguments):
         pass
 
+    def do_GET(self):
+        self.server.provider.visited.append(self.path)
+        page = self.server.provider.pages.get(self.path)
+        if page is None:
+            self._fail(Fail(404, f"no such path: {self.path}"))
+        else:
+            self._send_json(200, page() if callable(page) else page, {})
+
     def do_POST(self):
         length = int(self.headers["Content-Length"])
         raw = self.rfile.read(length)
@@ -148,7 +161,7 @@ class _Handler(BaseHTTPRequestHandler):
             raise ConnectionResetError
         api = PATHS.get(urlsplit(self.path).path)
         if api is None:
-            self._fail(Fail(404, f"no such path: {self.path}"))
+            self.do_GET()
             return
         seen = Seen(api, self.path, self.headers, raw, self.client_address[1])
         try:
@@ -193,9 +206,12 @@ class _Handler(BaseHTTPRequestHandler):
         self._write(b"", last=True)
 
     def _fail(self, failure):
-        body = json.dumps({"error": {"message": failure.message}}).encode()
-        self.send_response_only(failure.status)
-        for name, value in {"Content-Type": "application/json", "Content-Length": len(body), **failure.headers}.items():
+        self._send_json(failure.status, {"error": {"message": failure.message, **failure.fields}}, failure.headers)
+
+    def _send_json(self, status, value, headers):
+        body = json.dumps(value).encode()
+        self.send_response_only(status)
+        for name, value in {"Content-Type": "application/json", "Content-Length": len(body), **headers}.items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(body)

@@ -1,5 +1,6 @@
 """Reading a request as each real API does, and refusing what it refuses."""
 
+import itertools
 import json
 import re
 
@@ -147,6 +148,32 @@ def _responses(body, seen):
                         seen.text(seen.user_texts, part["text"])
                     else:
                         seen.image(part["image_url"])
+
+
+def no_user_after_tool(seen):
+    """Mistral's rule."""
+    roles = [message["role"] for message in seen.body["messages"]]
+    require(("tool", "user") not in itertools.pairwise(roles), "Unexpected role 'user' after role 'tool'")
+
+
+class BoundThinking:
+    """Anthropic's rule, that thinking comes back only behind all that it answered. Each thought must be unique."""
+
+    def __init__(self, provider):
+        self._provider = provider
+        self._answered = {}
+
+    def thought(self):
+        """For the reply to the latest request."""
+        thought, body = f"thought {len(self._answered)}", self._provider.requests[-1].body
+        self._answered[thought] = body.get("system"), body["messages"]
+        return thought
+
+    def __call__(self, seen):
+        for index, message in enumerate(seen.body["messages"] if seen.api == "anthropic" else ()):
+            before = seen.body.get("system"), seen.body["messages"][:index]
+            for block in (block for block in message["content"] if block["type"] == "thinking"):
+                require(self._answered.get(block["thinking"]) == before, "Invalid `signature` in `thinking` block")
 
 
 READERS = {"openai-chat": _chat, "anthropic": _anthropic, "openai-responses": _responses}

@@ -47,8 +47,9 @@ class Calls(Say):
 
 
 class Fail:
-    def __init__(self, status, message="scripted failure", headers=None):
+    def __init__(self, status, message="scripted failure", headers=None, **fields):
         self.status = status
+        self.fields = fields  # of the error object
         self.message = message
         self.headers = headers or {}
 

@@ -72,7 +72,9 @@ async def _cleared(
             if inside:
                 client = httpx2.AsyncClient(transport=OverStream(trio.SocketStream(inside)), trust_env=False)
             else:
-                client = await trio.to_thread.run_sync(new_client, request.url, context.environ, {}, abandon_on_cancel=True)
+                client = await trio.to_thread.run_sync(
+                    new_client, request.url, context.environ, {}, abandon_on_cancel=True
+                )
             async with client:
                 yield client, report
 

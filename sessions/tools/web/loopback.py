@@ -27,7 +27,9 @@ class OverStream(httpx2.AsyncBaseTransport, httpx2.AsyncByteStream):
         if not isinstance(answer, h11.Response):
             raise httpx2.RemoteProtocolError("the server gave no HTTP answer")
         extensions = {"reason_phrase": answer.reason}
-        return httpx2.Response(answer.status_code, headers=answer.headers.raw_items(), stream=self, extensions=extensions)
+        return httpx2.Response(
+            answer.status_code, headers=answer.headers.raw_items(), stream=self, extensions=extensions
+        )
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         with _as_http_error():

@@ -39,7 +39,8 @@ class Heard:
     """A listener. In a test that takes `mock_clock`, it skips the delay before a retry."""
 
     def __init__(self):
-        self.texts, self.thoughts, self.retries = [], [], []
+        self.texts, self.thoughts, self.retries, self.waits = [], [], [], []
+        self.waited = 0
 
     def text(self, text):
         self.texts.append(text)
@@ -52,6 +53,11 @@ class Heard:
         if event.delay_ms:
             jump_soon((event.delay_ms + 1) / 1000)
 
+    async def wait(self, on, seconds, reason):
+        self.waits.append((on, seconds))
+        self.waited += seconds
+        await trio.sleep(seconds)
+
 
 class Harness:
     def __init__(self, transport, counted, provider, workspace):
@@ -61,13 +67,16 @@ class Harness:
         self.workspace = workspace
         self.messages = []
         self.heard = Heard()
+        self.tools, self.meter = TOOLS, None
         self.use()
 
-    def use(self, api="openai-chat", environ=None, fallback_models=(), **options):
+    def use(self, api="openai-chat", environ=None, fallback_models=(), settings=None, **options):
         """Build a new router, as a restart does."""
         options.setdefault("base_url", self.provider.url)
-        providers = {"mock": ProviderSettings(api, **options), "spare": ProviderSettings(api, self.provider.url)}
-        settings = Settings(providers=providers, fallback_models=fallback_models)
+        options.setdefault("context_window", 128_000)
+        spare = ProviderSettings(api, self.provider.url, context_window=128_000)
+        providers = {"mock": ProviderSettings(api, **options), "spare": spare}
+        settings = Settings(providers=providers, fallback_models=fallback_models, **settings or {})
         self.router = Router(self.transport, settings, environ or {}, str(self.workspace))
 
     async def ask(self, prompt="hi", model="mock/mock", listener=None):
@@ -75,7 +84,9 @@ class Harness:
         if prompt is not None:
             self.messages.append(user(prompt))
         self.heard = listener or Heard()
-        reply = await self.router.complete(model, Request("Be brief.", self.messages, TOOLS), self.heard)
+        reply = await self.router.complete(
+            model, Request("Be brief.", self.messages, self.tools), self.heard, self.meter
+        )
         stored = json.loads(json.dumps(reply.native))
         self.messages.append(AssistantMessage(self.text, self.thought, tuple(reply.calls), reply.model, stored))
         self.messages += [ToolResult(call.id, "42") for call in reply.calls]

@@ -119,10 +119,9 @@ async def test_a_stream_that_just_ends_has_failed_and_is_not_replayed(harness, p
     assert (harness.text, len(provider.requests)) == ("so far", 1)
 
 
-async def test_a_stream_cut_in_a_calls_arguments_gives_no_call(harness, provider):
+async def test_a_stream_cut_in_a_calls_arguments_gives_no_call(mock_clock, harness, provider):
     provider.script(Raw(sse(piece("{}", "js", id="a"), piece('{"code": "rm', "js", id="b")), cut=True))
-    assert "failed" in str(await harness.failure())
-    assert len(provider.requests) == 1
+    assert ((await harness.ask()).calls, harness.text, len(provider.requests)) == ([], "ok", 2)
 
 
 async def test_odd_line_breaks_and_single_bytes_give_the_same_text(harness, provider):

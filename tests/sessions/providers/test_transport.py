@@ -19,12 +19,24 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from sessions.providers.connections import IDLE_SECONDS
 from sessions.providers.messages import Request
+from sessions.providers.pacing import CROWD, PROMPT_READS
 from tests.sessions.providers.harness import Heard, until, user, wait
-from tests.support.provider import Fail, Say, ScriptedProvider
+from tests.support.provider import Fail, Say, ScriptedProvider, Silent
 
 
 def connected_to(provider):
     return [c for c in psutil.Process().net_connections("tcp") if c.raddr and c.raddr.port == provider.port]
+
+
+async def relay(client, port):
+    async def pour(source, sink):
+        async for data in source:
+            await sink.send_all(data)
+
+    with contextlib.suppress(ExceptionGroup):  # one side hung up
+        async with await trio.open_tcp_stream("127.0.0.1", port) as server, trio.open_nursery() as both:
+            both.start_soon(pour, client, server)
+            both.start_soon(pour, server, client)
 
 
 @pytest.fixture
@@ -124,20 +136,49 @@ async def test_https_is_tunnelled_through_the_proxy(harness, secure, nursery):
     provider, certificate = secure
     asked = []
 
-    async def pour(source, sink):
-        async for data in source:
-            await sink.send_all(data)
-
     async def tunnel(client):
         asked.append(await client.receive_some())
         await client.send_all(b"HTTP/1.1 200 OK\r\n\r\n")
-        with contextlib.suppress(ExceptionGroup):  # one side hung up
-            async with await trio.open_tcp_stream("127.0.0.1", provider.port) as server, trio.open_nursery() as both:
-                both.start_soon(pour, client, server)
-                both.start_soon(pour, server, client)
+        await relay(client, provider.port)
 
     (listener,) = await nursery.start(functools.partial(trio.serve_tcp, tunnel, 0, host="127.0.0.1"))
     environ = {"https_proxy": f"127.0.0.1:{listener.socket.getsockname()[1]}", "SSL_CERT_FILE": certificate}
     harness.use(base_url="https://provider.invalid/v1", environ=environ)
     await harness.ask()
     assert harness.text == "ok" and asked[0].startswith(b"CONNECT provider.invalid:443 ")
+
+
+async def test_all_proxy_may_be_a_socks_proxy(harness, provider, nursery):
+    asked = []
+
+    async def socks(client):
+        await client.receive_some()
+        await client.send_all(b"\x05\x00")
+        asked.append(await client.receive_some())
+        await client.send_all(b"\x05\x00\x00\x01" + bytes(6))
+        await relay(client, provider.port)
+
+    (listener,) = await nursery.start(functools.partial(trio.serve_tcp, socks, 0, host="127.0.0.1"))
+    environ = {"ALL_PROXY": f"socks5h://127.0.0.1:{listener.socket.getsockname()[1]}"}
+    harness.use(base_url="http://provider.invalid/v1", environ=environ)
+    await harness.ask()
+    assert harness.text == "ok" and b"provider.invalid" in asked[0]
+
+
+@pytest.mark.parametrize("tls", [False, True])
+async def test_in_a_crowd_the_deltas_of_a_long_reply_are_read_together(mock_clock, harness, provider, secure, tls):
+    provider, certificate = secure if tls else (provider, "")
+    harness.use(base_url=provider.url, environ={"SSL_CERT_FILE": certificate})
+    provider.respond = lambda request: Silent()
+    words, heard = [f"{number} " for number in range(60)], Heard()
+    async with trio.open_nursery() as crowd:
+        for _ in range(CROWD):
+            crowd.start_soon(harness.router.complete, "mock/mock", Request("", [user("hi")]), Heard())
+        await wait(provider.wait_for_requests, CROWD)
+        provider.script(Say(*words, gap=0.002))
+        async with trio.open_nursery() as turn:
+            turn.start_soon(harness.router.complete, "mock/mock", Request("", [user("hi")]), heard)
+            await until(lambda: len(provider.requests) > CROWD and provider.requests[-1].closed.is_set())
+            mock_clock.autojump_threshold = 0.05
+        crowd.cancel_scope.cancel()
+    assert "".join(heard.texts) == "".join(words) and len(heard.texts) <= PROMPT_READS + 2

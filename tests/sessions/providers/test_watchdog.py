@@ -1,7 +1,5 @@
 """Timeouts, cancellation, retries and fallback models."""
 
-import email.utils
-import socket
 import threading
 import time
 
@@ -77,6 +75,22 @@ async def test_reasoning_is_progress_and_there_is_no_total_cap(mock_clock, harne
     provider.script(Say("done", thought=["hm"] * 20, gap=0.01))
     await harness.ask(listener=Slow())
     assert (harness.thought, harness.text) == ("hm" * 20, "done")
+
+
+async def test_a_stream_that_kept_coming_while_the_daemon_was_paused_is_not_timed_out(mock_clock, harness, provider):
+    def pause():
+        hold.set()
+        assert harness.sent.closed.wait(30)  # the event loop stands still while the rest arrives
+        mock_clock.jump(10 * IDLE)
+
+    class Paused(Heard):
+        def text(self, text):
+            trio.lowlevel.current_trio_token().run_sync_soon(pause)
+
+    for _ in range(10):
+        hold = threading.Event()
+        provider.script(Say("a", hold=hold))
+        assert (await harness.ask(listener=Paused())).tokens
 
 
 async def test_the_listeners_time_is_not_charged(mock_clock, harness, provider):
@@ -170,32 +184,6 @@ async def test_a_passing_failure_before_the_first_event_is_retried_and_announced
     )
 
 
-async def test_retries_are_bounded_and_back_off(mock_clock, harness, provider):
-    provider.respond = lambda request: Fail(503, "down")
-    assert str(await harness.failure()) == "mock/mock: HTTP 503: down"
-    first, second, third = (retry.delay_ms for retry in harness.heard.retries)
-    assert 250 <= first <= 500 <= second <= 1000 <= third <= 2000
-
-
-@pytest.mark.parametrize(
-    ("header", "least", "most"),
-    [("7", 7000, 7000), ("86400", 30_000, 30_000), ("date", 30_000, 30_000), ("nan", 250, 500), ("-1", 250, 500)],
-)
-async def test_retry_after_is_honoured_up_to_a_cap(mock_clock, harness, provider, header, least, most):
-    value = email.utils.formatdate(time.time() + 3600, usegmt=True) if header == "date" else header
-    provider.script(Fail(429, headers={"Retry-After": value}))
-    await harness.ask()
-    assert least <= harness.heard.retries[0].delay_ms <= most
-
-
-async def test_a_refused_connection_is_retried_and_named(mock_clock, harness):
-    with socket.socket() as unheard:
-        unheard.bind(("127.0.0.1", 0))
-        harness.use(base_url=f"http://127.0.0.1:{unheard.getsockname()[1]}/v1")
-        assert "Connection refused" in str(await harness.failure())
-    assert len(harness.heard.retries) == 3
-
-
 @pytest.mark.parametrize(
     "failure",
     [
@@ -203,6 +191,9 @@ async def test_a_refused_connection_is_retried_and_named(mock_clock, harness):
         Fail(400, "prompt is too long: 210000 tokens > 200000 maximum"),
         Fail(400, "The input token count (9) exceeds the maximum number of tokens allowed (8)."),
         Fail(500, "the request exceeds the available context size"),
+        Fail(400, "Input length 131393 exceeds the maximum allowed input length of 131040 tokens."),
+        Fail(400, "InternalError.Algo.InvalidParameter: Range of input length should be [1, 129024]"),
+        Fail(429, "Request too large for gpt-4.1 on tokens per min (TPM): Limit 30000, Requested 45000."),
         Fail(413, "too large"),
         Raw(sse({"error": {"code": "context_length_exceeded", "message": "no"}})),
     ],

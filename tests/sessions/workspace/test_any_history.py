@@ -29,7 +29,9 @@ def serve(pipe, folder, root, watched):
     """The daemon's part, in a process that can be killed at its nth operation on a file."""
     tree.WATCHED_FROM = 0 if watched else 10**9
     fuse, spans = [], {}
-    sys.addaudithook(lambda event, _: event in FILE_OPERATIONS and fuse and fuse.pop() and os.kill(os.getpid(), signal.SIGKILL))
+    sys.addaudithook(
+        lambda event, _: event in FILE_OPERATIONS and fuse and fuse.pop() and os.kill(os.getpid(), signal.SIGKILL)
+    )
 
     async def answer(checkpoints, verb, session, *arguments):
         if verb == "begin":
@@ -101,7 +103,9 @@ class Run:
         return {line for content in contents for line in content.splitlines()}
 
     def edit(self, path):
-        lines = path.read_bytes().splitlines(True) if path.exists() else [b"%d\r\n" % next(self.numbers) for _ in range(12)]
+        lines = (
+            path.read_bytes().splitlines(True) if path.exists() else [b"%d\r\n" % next(self.numbers) for _ in range(12)]
+        )
         at = self.random.randrange(len(lines) + 1)
         lines[at : at + self.random.randrange(2)] = [b"%d\n" % next(self.numbers)]
         path.parent.mkdir(parents=True, exist_ok=True)
