@@ -64,8 +64,8 @@ class Agent:
 
     async def run(self, wanted: TurnQueued, max_steps: int) -> TurnEnded:
         await self._history.catch_up()
-        answered = self._history.ends_with_answer
         calls = list(self._history.unanswered.values())  # if the turn was parked in one of them
+        answered = not calls and self._history.ends_with_answer
         while True:
             for call, ended in zip(calls, await self._stage.run_calls(calls), strict=True):
                 self._check_repetition(call, ended)

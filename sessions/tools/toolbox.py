@@ -35,7 +35,8 @@ from sessions.tools.shell.functions import Shell
 from sessions.tools.shell.jail import Jail
 from sessions.tools.shell.keepers import Keepers
 from sessions.tools.signature import Signature
-from sessions.tools.web.functions import FETCH
+from sessions.tools.waiting import wait_function
+from sessions.tools.web.functions import Web
 
 GLUE = Path(__file__).with_name("glue.js").read_text(encoding="utf-8")  # one expression, which the sandbox evaluates
 IMAGE_DOC = "Look at a PNG, JPEG, GIF or WebP file. It comes with the cell's output."
@@ -100,7 +101,8 @@ class Toolbox:
             HostFunction("image", self._image, IMAGE_DOC),
             *search.FUNCTIONS,
             *self.shell.functions,
-            FETCH,
+            wait_function(self.shell),
+            Web(self.shell.loopback).function,
             *interaction.FUNCTIONS,
             self._outputs.function,
             HostFunction("help", self._help, HELP_DOC),
@@ -198,8 +200,9 @@ class Toolbox:
     async def wait_closed(self) -> None:
         """After `close`, wait for the commands and servers to be gone, but not for one that is stuck in the kernel."""
         with trio.move_on_after(1):
-            for gone in [each.gone for each in self.shell.commands] + [each.gone for each in self._servers.started]:
-                await gone.wait()
+            await self.shell.wait_closed()
+            for server in list(self._servers.started):
+                await server.gone.wait()
 
     def _assemble(self) -> None:
         self._functions: dict[str, HostFunction | ExtensionFunction] = {
@@ -211,7 +214,7 @@ class Toolbox:
         # A direct call must not get round an extension that has replaced a built-in.
         kept = (builtin for builtin in self._builtins if self._functions[builtin.name] is builtin)
         self._direct = {builtin.name: builtin for builtin in kept if builtin.show or builtin.direct}
-        self.names = tuple(self._functions)
+        self.names = tuple(name for name in self._functions if name != "wait")  # a cell cannot be parked
         self._declarations = None
 
     def _signature(self, name: str) -> Signature:

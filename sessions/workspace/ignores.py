@@ -15,9 +15,9 @@ Matcher = Callable[[bytes], bool | None]  # of a relative path, which ends in / 
 
 
 def matcher(lines: Iterable[str]) -> Matcher:
-    from pathspec import GitIgnoreSpec, Pattern  # late: 15 ms that most daemons need not spend at their start
+    from pathspec import GitIgnoreSpec  # late: 15 ms that most daemons need not spend at their start
 
-    patterns: list[Pattern] = []
+    patterns = list(GitIgnoreSpec([]).patterns)
     for line in lines:
         with suppress(ValueError):  # git skips a malformed pattern too
             patterns += GitIgnoreSpec.from_lines([line], backend="simple").patterns

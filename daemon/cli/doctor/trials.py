@@ -71,6 +71,8 @@ async def _ripgrep() -> Finding:
 class _FirstSign:
     """Ends the request at the first sign of how it goes, so that it costs few tokens and no retry."""
 
+    waited = 0.0
+
     def __init__(self) -> None:
         self.scope = trio.move_on_after(ANSWER_SECONDS)
         self.problem: str | None = f"no answer within {ANSWER_SECONDS} s"
@@ -85,6 +87,11 @@ class _FirstSign:
         if event.delay_ms:  # without a delay, the request was corrected or the key renewed, and may now succeed
             self.problem = event.reason
             self.scope.cancel()
+
+    async def wait(self, on: str, seconds: float, reason: str) -> None:
+        self.problem = reason
+        self.scope.cancel()
+        await trio.lowlevel.checkpoint()
 
 
 async def try_provider(
