@@ -21,7 +21,7 @@ from tests.support.provider_replies import EVENTS, Call, Calls, Fail, Js, Raw, S
 
 __all__ = ["APIS", "Call", "Calls", "Fail", "Js", "Raw", "Say", "ScriptedProvider", "Seen", "Silent", "chunk", "sse"]
 
-PATHS = {"/v1/chat/completions": "openai-chat", "/v1/responses": "openai-responses", "/v1/messages": "anthropic"}
+PATHS = {"/chat/completions": "openai-chat", "/responses": "openai-responses", "/messages": "anthropic"}
 APIS = tuple(PATHS.values())
 
 
@@ -82,10 +82,8 @@ class ScriptedProvider:
         self._server.server_close()
 
     def config(self, api="openai-chat", context_window=128000):
-        return (
-            'model = "mock/mock"\n\n[providers.mock]\n'
-            f'api = "{api}"\nbase_url = "{self.url}"\ncontext_window = {context_window}\n'
-        )
+        window = f"context_window = {context_window}\n" if context_window else ""
+        return f'model = "mock/mock"\n\n[providers.mock]\napi = "{api}"\nbase_url = "{self.url}"\n{window}'
 
     def script(self, *replies):
         self._script.extend(replies)
@@ -111,7 +109,11 @@ class ScriptedProvider:
             reply = Fail(400, refusal) if refusal else self._script.popleft() if self._script else None
             self.requests.append(seen)
             self._changed.notify_all()
-        return reply or self.respond(seen)
+        try:
+            return reply or self.respond(seen)
+        except Exception as error:  # a dropped connection would be waited out as an outage
+            self.rejections.append(f"respond raised {error!r}")
+            return Fail(400, self.rejections[-1])
 
 
 class _Server(socketserver.ThreadingTCPServer):
@@ -159,7 +161,7 @@ class _Handler(BaseHTTPRequestHandler):
         raw = self.rfile.read(length)
         if len(raw) < length:
             raise ConnectionResetError
-        api = PATHS.get(urlsplit(self.path).path)
+        api = next((api for ending, api in PATHS.items() if urlsplit(self.path).path.endswith(ending)), None)
         if api is None:
             self.do_GET()
             return

@@ -6,6 +6,8 @@ import re
 
 from tests.support.provider_replies import signature
 
+SITUATION = re.compile(r"(?:\n\n)?<turnd>(Today is .*?)</turnd>")
+
 
 class Refused(Exception):
     pass
@@ -22,6 +24,7 @@ class Conversation:
     def __init__(self):
         self.system = ""
         self.user_texts = []  # one for each text block; Chat Completions joins adjacent user messages into one
+        self.situations = []  # what turnd says of the day and the repository, which `user_texts` leaves out
         self.assistant_texts = []
         self.tool_results = []
         self.images = []  # the base64 data of each
@@ -31,7 +34,11 @@ class Conversation:
 
     def text(self, texts, text):
         require(isinstance(text, str) and text.strip(), "text content blocks must contain non-whitespace text")
-        texts.append(text)
+        if texts is self.user_texts:
+            self.situations += SITUATION.findall(text)
+            text = SITUATION.sub("", text)
+        if text:
+            texts.append(text)
 
     def image(self, url):
         require(re.match(r"data:image/\w+;base64,", url), "invalid image URL")

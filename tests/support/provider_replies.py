@@ -31,11 +31,11 @@ class Js(Say):
 
 
 class Call(Say):
-    """A call of any name, whose arguments need not be JSON."""
+    """A call of any name. Its arguments are a dict, or text that need not be JSON."""
 
-    def __init__(self, name, raw_arguments, **options):
+    def __init__(self, name, arguments, **options):
         super().__init__(**options)
-        self.calls = [(name, raw_arguments)]
+        self.calls = [(name, arguments if isinstance(arguments, str) else json.dumps(arguments))]
 
 
 class Calls(Say):
@@ -47,6 +47,8 @@ class Calls(Say):
 
 
 class Fail:
+    """A 400 ends the turn at once. A 429 or a 5xx is tried again, for minutes."""
+
     def __init__(self, status, message="scripted failure", headers=None, **fields):
         self.status = status
         self.fields = fields  # of the error object

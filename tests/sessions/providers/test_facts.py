@@ -135,12 +135,14 @@ async def test_openrouter_says_what_a_reply_cost(harness, provider):
 
 
 async def test_a_reply_without_usage_or_an_end_is_charged_by_estimate(harness, provider):
-    class Meter(list):
+    charges = []
+
+    class Meter:
         def cap(self):
             return None
 
         def charge(self, usage, replied):
-            self.append((usage.tokens.output, usage.cost > 0.01, replied))
+            charges.append((usage.tokens.output, usage.cost > 0.01, replied))
 
     harness.use(settings=PRICED)
     harness.meter = Meter()
@@ -148,7 +150,7 @@ async def test_a_reply_without_usage_or_an_end_is_charged_by_estimate(harness, p
     await harness.ask()
     await harness.failure()
     await harness.failure()
-    assert harness.meter == [(100, True, True), (200, True, False)]
+    assert charges == [(100, True, True), (200, True, False)]
 
 
 @pytest.mark.parametrize(
