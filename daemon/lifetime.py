@@ -102,6 +102,8 @@ def run(
                 services = Services(nursery, store, config, paths, own_environ, secrets, carrier)
                 control = Control(Engine(services), paths, notifier)
                 await Server(control).run(listeners)
+                if not control.hands_over:  # a stop may have come during a restart's drain
+                    services.handover.dismiss()
                 if control.why == "restart" and notifier.supervised:
                     status = os.EX_TEMPFAIL  # the unit starts it again, and so keeps its descriptors
                 last_resort.start_soon(exit_anyway)

@@ -86,7 +86,7 @@ class Handover:
         if self._lines.pop(turn_id, None) is None or self._file is None:
             return
         if not self._lines:
-            self.dismiss()
+            self._drop()
         elif self._written > 2 * len(self._lines):
             kept, self._lines, self._written = self._lines, {}, 0
             os.ftruncate(self._file, 0)
@@ -101,6 +101,11 @@ class Handover:
             os.close(descriptor)
 
     def dismiss(self) -> None:
+        """Leave nothing for the next daemon, whatever comes after this."""
+        self._drop()
+        self._carrier = None
+
+    def _drop(self) -> None:
         if self._carrier and self._file is not None:
             self._carrier.dismiss()
             os.close(self._file)
@@ -111,8 +116,9 @@ class Handover:
             return
         try:
             if self._file is None:
-                self._file = _memory_file()
-                self._carrier.keep(STATE, self._file)
+                with open(_memory_file(), "wb") as new:
+                    self._carrier.keep(STATE, new.fileno())
+                    self._file = os.dup(new.fileno())
             for name, descriptor in descriptors.items():
                 self._carrier.keep(name, descriptor)
             with open(self._file, "wb", closefd=False) as file:

@@ -16,7 +16,7 @@ MOST_URGENT_FIRST: Sequence[SessionState] = ("waiting", "failed", "done", "runni
 
 def state_of(record: Record, turns: Sequence[Turn]) -> SessionState:
     if not turns:
-        return "done" if record.outcome == "completed" else "failed" if record.error else "idle"
+        return "failed" if record.error else "done" if record.outcome == "completed" else "idle"
     if turns[0].requests or turns[0].caller is None:
         return "waiting"
     return "sleeping" if turns[0].progress.wait else "running"

@@ -1,20 +1,17 @@
 """The daemon's side of the handover."""
 
-import hashlib
 import os
 import socket
 import subprocess
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 
 import structlog
 
 from daemon.handover import holder
+from daemon.handover.pickup import TRANSFER_S, address_for, pick_up
 from daemon.listener import HANDED_OVER, passed_descriptors
 from daemon.notify import Notifier
-
-TRANSFER_S = 5.0
 
 
 class Carrier:
@@ -23,9 +20,9 @@ class Carrier:
     def __init__(self, store: str, environ: Mapping[str, str], notifier: Notifier) -> None:
         self._environ = environ
         self._notifier = notifier
-        self._is_useful = store != ":memory:"
-        # In the abstract namespace, so that it needs no disk. Both ends check the other's user.
-        self._address = f"\0turnd-handover-{os.geteuid()}-{hashlib.sha256(os.fsencode(store)).hexdigest()[:32]}"
+        self._store = store
+        # Taken now, since a restart often follows an upgrade, which may have removed both.
+        self._python, self._program = os.path.realpath(sys.executable), os.open(holder.__file__, os.O_RDONLY)
         self._holder: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._stored: list[str] = []
 
@@ -35,15 +32,10 @@ class Carrier:
         for name, descriptor in left.items():
             os.set_inheritable(descriptor, False)
             self._notifier.forget_descriptor(name)
-        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
-            connection.settimeout(TRANSFER_S)
-            try:
-                with suppress(ConnectionRefusedError):
-                    connection.connect(self._address)
-                    if holder.is_own(connection):
-                        left |= holder.receive_all(connection)
-            except OSError as error:
-                structlog.get_logger().warning("nothing was taken over", error=str(error))
+        try:
+            left |= pick_up(self._store)
+        except OSError as error:
+            structlog.get_logger().warning("nothing was taken over", error=str(error))
         return {name.removeprefix(HANDED_OVER): descriptor for name, descriptor in left.items()}
 
     def keep(self, name: str, descriptor: int) -> None:
@@ -51,7 +43,7 @@ class Carrier:
         if self._notifier.supervised:
             self._notifier.store_descriptor(HANDED_OVER + name, descriptor)
             self._stored.append(HANDED_OVER + name)
-        elif self._is_useful:
+        elif self._store != ":memory:":
             self._holder = self._holder or self._start_holder()
             socket.send_fds(self._holder[1], [(HANDED_OVER + name).encode()], [descriptor])
 
@@ -68,12 +60,12 @@ class Carrier:
     def _start_holder(self) -> tuple[subprocess.Popen[bytes], socket.socket]:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs, socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
-            listener.bind(self._address)
+            listener.bind(address_for(self._store))
             listener.listen()
             ours.settimeout(TRANSFER_S)
-            command = [sys.executable, "-I", "-S", holder.__file__]
             process = subprocess.Popen(
-                command,
+                [self._python, "-I", "-S", f"/proc/self/fd/{self._program}", "turnd-handover"],
+                pass_fds=[self._program],
                 stdin=theirs.fileno(),
                 stdout=listener.fileno(),
                 stderr=subprocess.DEVNULL,

@@ -67,16 +67,15 @@ class Flusher:
                     self._database.query("PRAGMA wal_checkpoint(PASSIVE)")
                 if truncate:
                     self._database.query("PRAGMA wal_checkpoint(TRUNCATE)")
-            except (
-                sqlite3.Error,
-                StoreError,
-            ) as error:  # the log keeps everything, and the next checkpoint tries again
+            except (sqlite3.Error, StoreError) as error:  # the log keeps everything until the next try
                 structlog.get_logger().warning("checkpoint failed", error=str(error))
 
     async def _sync_log(self, log: int) -> None:
         target = self._database.commits
         if self._synced < target:
             try:
+                if not os.fstat(log).st_nlink:
+                    raise OSError("its write-ahead log was deleted under the daemon: run `turnd restart`")
                 await trio.to_thread.run_sync(os.fdatasync, log, limiter=self._thread)
                 self._synced, self._failure = target, None
             except OSError as error:

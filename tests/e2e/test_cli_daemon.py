@@ -45,10 +45,10 @@ def test_clients_that_start_at_once_over_a_stale_socket_share_one_daemon(turnd):
 
 
 def test_a_start_waits_for_a_daemon_that_still_holds_the_store(turnd):
-    complaint = turnd.home / "turnd.stderr"
+    tries = set()
     with lock_store(str(turnd.home / "turnd.db")):
         client = spawn(turnd, "ask", "hi")
-        until(lambda: complaint.exists() and "another daemon" in complaint.read_text(), "a first try to lose")
+        until(lambda: tries.update(psutil.Process(client.pid).children()) or len(tries) > 1, "a first try to lose")
     assert finish(client) == (0, "ok\n", "")
 
 

@@ -50,8 +50,8 @@ class Disk:
 
     def cut_power(self):
         self._turnd.kill()
-        for path in self._turnd.home.glob("turnd.db*"):
-            path.unlink()
+        for suffix in ("", "-wal", "-shm"):
+            (self._turnd.home / f"turnd.db{suffix}").unlink()
         self._synced.rename(self._turnd.home / "turnd.db")
         self._turnd.start()
 

@@ -1,10 +1,12 @@
 """The commands that run, trim and stop the daemon."""
 
+import os
 from argparse import Namespace
 
 from daemon.cli.connection.launcher import Launcher
 from daemon.cli.connection.service import SERVICE_UNIT, SOCKET_UNIT, has_manager, systemctl, units_installed
 from daemon.cli.connection.shutdown import shut_down, wait_for_exit
+from daemon.cli.errors import CommandError
 from daemon.cli.output import say, write_result
 from daemon.cli.parser import Option, as_json, command, group
 
@@ -20,12 +22,24 @@ def serve(args: Namespace, launcher: Launcher) -> int:
 @command("restart the daemon; running turns carry on", "turnd restart")
 def restart(args: Namespace, launcher: Launcher) -> None:
     if client := launcher.find_running():
-        wait_for_exit(shut_down(client, restart=True))
+        with client:
+            _check_config(launcher)
+            wait_for_exit(shut_down(client, restart=True))
     report = launcher.call("_turnd/status")
     say(f"turnd {report['version']} is running, pid {report['pid']}.")
     for item in launcher.call("_turnd/inbox")["items"]:
         if item["needsClient"]:
             say(f"A turn needs its client again: run `turnd attach {item['sessionId']}` from the shell that sent it.")
+
+
+def _check_config(launcher: Launcher) -> None:
+    """A successor that cannot start would cost the running jobs."""
+    from sessions.settings.loader import Config, SettingsError
+
+    try:
+        Config(launcher.paths)
+    except SettingsError as error:
+        raise CommandError(f"the daemon was left running, since a new one would not start: {error}") from None
 
 
 @command("stop the daemon once running steps have finished", "turnd stop")
@@ -36,6 +50,11 @@ def stop(args: Namespace, launcher: Launcher) -> None:
         systemctl("stop", SOCKET_UNIT, SERVICE_UNIT)
     if pid:
         wait_for_exit(pid)
+    else:
+        from daemon.handover.pickup import pick_up
+
+        for descriptor in pick_up(os.path.realpath(launcher.paths.store)).values():  # what a crash or a restart left
+            os.close(descriptor)
     say("Stopped." if pid else "The daemon is not running.")
 
 
