@@ -1,0 +1,71 @@
+"""Reads the user's Markdown files, and can tell later whether reading them again would give anything new."""
+
+import os
+import time
+
+from sessions.policy.policy import is_within
+from sessions.settings.errors import SettingsError
+from sessions.settings.files import read_file
+
+MAX_CHARACTERS = 64_000
+CLOCK_TICK_NS = 20_000_000  # a second change within one tick of the kernel's clock leaves a file's times as they were
+
+Stamp = tuple[int, int, int]
+
+
+class Unusable(Exception):
+    """Why a file is skipped, as a clause that starts with "it"."""
+
+
+def _stamp(path: str) -> Stamp | None:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_ctime_ns, status.st_ino, status.st_size
+
+
+class Sources:
+    def __init__(self) -> None:
+        self._stamps: dict[str, Stamp] = {}
+        self._missing: set[str] = set()
+        self._too_recent = False
+
+    def have_changed(self) -> bool:
+        if self._too_recent or any(os.access(path, os.F_OK) for path in self._missing):
+            return True
+        return list(map(_stamp, self._stamps)) != list(self._stamps.values())
+
+    def exists(self, path: str) -> bool:
+        if (stamp := _stamp(path)) is None:
+            self._missing.add(path)
+            return os.path.islink(path)
+        self._stamps.setdefault(path, stamp)
+        self._too_recent |= abs(time.time_ns() - stamp[0]) < CLOCK_TICK_NS
+        return True
+
+    def names_in(self, folder: str) -> list[str]:
+        try:
+            return sorted(name for name in os.listdir(folder) if name[0] != ".") if self.exists(folder) else []
+        except NotADirectoryError:
+            return []
+        except OSError as error:
+            raise Unusable(f"it cannot be read: {error.strerror}") from None
+
+    def text(self, path: str, within: str | None, limit: int = MAX_CHARACTERS) -> str:
+        """A project's file stays `within` its root: a clone must not send the user's other files to the provider."""
+        self.exists(path)
+        real = os.path.realpath(path)
+        if within is not None and (not is_within(real, within) or is_within(real, os.path.join(within, ".git"))):
+            raise Unusable("it is, or links to, a file outside the project")
+        try:
+            text = (read_file(path) or b"").decode("utf-8-sig")
+        except SettingsError as error:
+            raise Unusable(f"it is unreadable ({str(error).removeprefix(f'{path}: ')})") from None
+        except UnicodeError:
+            text = "\0"
+        if "\0" in text:  # as UTF-16 without a byte order mark has
+            raise Unusable("it is not UTF-8; save it as UTF-8")
+        if len(text) > limit:
+            raise Unusable(f"it is longer than {limit:,} characters")
+        return text.replace("\r\n", "\n").replace("\r", "\n").strip()

@@ -1,0 +1,191 @@
+"""Fires a turn's hooks, and acts on what they answer. A hook may spare an approval; it never lifts a denial."""
+
+import os
+from collections.abc import Awaitable, Callable, Sequence
+from copy import copy
+from typing import Any, TypeVar
+
+import msgspec
+
+from protocol import events
+from protocol.events import Action
+from sessions.agent.loop import AgentFailed
+from sessions.cache.environment import Environment
+from sessions.hooks.running import Answer, matching, run_hooks
+from sessions.hooks.tool_use import Arguments, ToolUse
+from sessions.policy.decision import Decision
+from sessions.secrets import MASK
+from sessions.services import Services
+from sessions.settings.schema import Hook, Settings
+from sessions.tools.clipping import clip
+from sessions.tools.function import Shown, ToolError, performing
+from sessions.turns.context import CallContext, TurnContext
+from sessions.turns.turn import Turn
+
+TEXT_CHARACTERS = 10_000
+MOST_STOPS_BLOCKED = 8
+MODES = {"plan": "plan", "ask": "default", "auto": "acceptEdits", "yolo": "bypassPermissions", None: "default"}
+
+Result = TypeVar("Result")
+
+
+async def _fire(
+    services: Services, turn: Turn, settings: Settings, root: str, hooks: Sequence[Hook], event: str, **fields: Any
+) -> Answer:
+    """`root` is the project's folder in the original checkout. In a worktree, hooks run in its counterpart."""
+    record, keys = turn.session.record, settings.key_variables() - set(settings.permissions.pass_env)
+    environ = services.environ_for(turn.caller.environ if turn.caller else None)
+    cwd = os.path.normpath(os.path.join(record.workspace, os.path.relpath(root, record.project or record.workspace)))
+    variables = {name: value for name, value in environ.items() if name not in keys}
+    payload = {
+        "session_id": turn.root.session.id,
+        "transcript_path": os.devnull,
+        "cwd": record.workspace,
+        "permission_mode": MODES[turn.mode],
+        "hook_event_name": event,
+    }
+    answer = await run_hooks(hooks, payload | fields, cwd, variables | {"CLAUDE_PROJECT_DIR": root, "PWD": cwd})
+    for texts in (answer.objections, answer.context, answer.notices):
+        texts[:] = [clip(services.secrets.redact(text), TEXT_CHARACTERS) for text in texts]
+    return answer
+
+
+def notify(services: Services, environment: Environment | None, turn: Turn, what: str, detail: str) -> None:
+    """Fire `Notification` for a turn that needs a person, or has ended. Nothing waits for it."""
+    if environment is None or turn.parent or not (settings := environment.settings).hooks.Notification:
+        return
+    opened = [entry.event for entry in turn.requests.values()]
+    is_approval = any(isinstance(request, events.RequestOpened) and request.action for request in opened)
+    kind = "permission_prompt" if is_approval else "elicitation_dialog" if opened else "idle_prompt"
+    fields = {"message": services.secrets.redact(f"{what}: {detail}"), "title": "turnd", "notification_type": kind}
+
+    async def fire(hooks: list[Hook], root: str) -> None:
+        for notice in (await _fire(services, turn, settings, root, hooks, "Notification", **fields)).notices:
+            if not turn.session.deleted:
+                turn.session.log.append(None, events.Notice(notice))
+
+    if hooks := matching(settings.hooks.Notification, [kind]):
+        services.spawn(fire, hooks, environment.root)
+
+
+class TurnHooks:
+    def __init__(self, shared: TurnContext, root: str) -> None:
+        self._shared = shared
+        self._turn = shared.turn
+        self._hooks = shared.settings.hooks
+        self._root = root
+        self._stops_blocked = 0
+        self._halt: str | None = None
+
+    def check_halt(self) -> None:
+        if self._halt is not None:
+            raise AgentFailed("hook", self._halt)
+
+    async def session_start(self, source: str) -> None:
+        if self._turn.parent is None and (hooks := matching(self._hooks.SessionStart, [source])):
+            answer = await self._fire(hooks, "SessionStart", source=source)
+            for text in answer.objections:  # it has nothing to block
+                self._turn.notify(text)
+
+    async def prompt_submit(self, prompt: str) -> None:
+        if not (hooks := matching(self._hooks.UserPromptSubmit, [])):
+            return
+        answer = await self._fire(hooks, "UserPromptSubmit", prompt=prompt)
+        if answer.objections or answer.halt:
+            self._turn.emit(events.PromptReplaced([]))
+            raise AgentFailed("hook", answer.halt or "A hook blocked the prompt: " + "\n".join(answer.objections))
+
+    async def lets_stop(self, last_answer: str) -> bool:
+        if self._turn.parent or not (hooks := matching(self._hooks.Stop, [])):
+            return True
+        fields = {"stop_hook_active": self._stops_blocked > 0, "last_assistant_message": last_answer}
+        answer = await self._fire_as_action(CallContext(self._shared, "hook", is_direct=False), hooks, "Stop", **fields)
+        if answer.halt:
+            self._turn.notify(answer.halt)
+        if answer.halt or not answer.objections:
+            return True
+        if self._stops_blocked == MOST_STOPS_BLOCKED:
+            self._turn.notify(f"Ended, although a Stop hook objected {MOST_STOPS_BLOCKED + 1} times in a row.")
+            return True
+        self._stops_blocked += 1
+        self._turn.emit(events.Reminder("A hook says that you cannot stop yet:\n" + "\n".join(answer.objections)))
+        return False
+
+    async def around(
+        self,
+        context: CallContext,
+        function: str,
+        arguments: Arguments,
+        perform: Callable[[CallContext, Any], Awaitable[Result]],
+    ) -> Result:
+        """Make a call between its hooks. Raises ToolError if one refuses it."""
+        if not (self._hooks.PreToolUse or self._hooks.PostToolUse):
+            return await perform(context, arguments)
+        place = (context.workspace, self._shared.services.paths.home)
+        use = ToolUse(function, arguments, *place)
+        if self._halt is None and (hooks := matching(self._hooks.PreToolUse, use.aliases)):
+            decided = await self._decide(context, use, hooks, is_direct=isinstance(arguments, dict))
+            if decided.input is not None:
+                use = ToolUse(function, arguments := use.arguments_for(decided.input), *place)
+            context = copy(context)  # the calls of one cell share theirs
+            if decided.asks is not None:
+                await context.approve(_action(context, use), Decision("ask", decided.asks))
+            context.preapproved = decided.allows or decided.asks is not None
+        if self._halt is not None:
+            raise ToolError(f"denied: {self._halt}")
+        result = await perform(context, arguments)
+        failed = isinstance(result, Shown) and result.failed
+        if not failed and (hooks := matching(self._hooks.PostToolUse, use.aliases)):
+            response = use.response(result.text if isinstance(result, Shown) else msgspec.to_builtins(result))
+            fields = _fields(context, use) | {"tool_response": response}
+            for text in (await self._fire_as_action(context, hooks, "PostToolUse", **fields)).objections:
+                context.remind(f"After your {function} call, a hook said:\n{text}")
+        return result
+
+    async def _decide(
+        self, context: CallContext, use: ToolUse, hooks: list[Hook], is_direct: bool
+    ) -> events.HookDecided:
+        """A call that was parked at its approval keeps what its hooks decided, so that they run once."""
+        earlier = self._turn.progress.decided.get(context.call_id) if context.replayed else None
+        if earlier is not None and MASK not in repr(earlier.input):
+            return earlier
+        with context.clock_stopped():
+            answer = await self._fire(hooks, "PreToolUse", **_fields(context, use))
+        if answer.objections or answer.halt:
+            raise ToolError("denied by a hook: " + (answer.halt or "\n".join(answer.objections)))
+        decided = events.HookDecided(context.call_id, answer.allows, answer.asks, answer.updated_input)
+        if is_direct:
+            self._turn.emit(decided)
+        return decided
+
+    async def _fire_as_action(self, context: CallContext, hooks: list[Hook], event: str, **fields: Any) -> Answer:
+        """These are the hooks that change files, as a formatter does, so undo must know of them."""
+        action = Action(context.action_id(), "execute", "; ".join(hook.command for hook in hooks))
+        async with performing(context, action, Decision("allow")) as report:
+            with context.clock_stopped():
+                answer = await self._fire(hooks, event, **fields)
+            report.output, report.failed = "\n".join(answer.objections), bool(answer.objections)
+        return answer
+
+    async def _fire(self, hooks: list[Hook], event: str, **fields: Any) -> Answer:
+        shared = self._shared
+        await shared.make_durable()
+        answer = await _fire(shared.services, self._turn, shared.settings, self._root, hooks, event, **fields)
+        self._halt = self._halt or answer.halt
+        for notice in answer.notices:
+            self._turn.root.notify(notice)
+        if answer.objections or event != "Stop":  # after the last answer, nobody would read it
+            for text in answer.context:
+                self._turn.emit(events.Reminder(f"From a {event} hook:\n{text}"))
+        return answer
+
+
+def _fields(context: CallContext, use: ToolUse) -> dict[str, Any]:
+    return {"tool_name": use.name, "tool_input": use.input, "tool_use_id": context.call_id}
+
+
+def _action(context: CallContext, use: ToolUse) -> Action:
+    if use.function == "sh":
+        return Action(context.action_id(), "execute", str(use.input.get("command")))
+    shown = clip(context.redact(msgspec.json.encode(use.input).decode()), TEXT_CHARACTERS)
+    return Action(context.action_id(), "other", f"{use.function} {shown}")

@@ -1,0 +1,118 @@
+"""What the user's set-up does in a turn: instructions, skills, commands and hooks."""
+
+import os
+import re
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any
+
+from protocol import events
+from protocol.content import TextBlock, text_of
+from sessions.agent import commands
+from sessions.agent.guidance import Guidance
+from sessions.agent.instructions import subfolder_documents
+from sessions.agent.loop import AgentFailed
+from sessions.agent.preamble import preamble
+from sessions.cache.environment import Environment
+from sessions.hooks.tool_use import Arguments, ToolUse
+from sessions.tools.function import ToolError
+from sessions.turns.context import CallContext, TurnContext
+from sessions.turns.hooks import Result, TurnHooks
+
+MOST_WORDS_TRIED = 50  # of a command, as paths
+NOT_YET = "Nothing was changed: this folder has instructions of its own, which follow. Read them, then call again."
+
+
+class TurnSetup:
+    def __init__(self, shared: TurnContext, environment: Environment, guidance: Guidance) -> None:
+        self._shared = shared
+        self._turn = shared.turn
+        self._environment = environment
+        self._guidance = guidance
+        self._told: dict[str, int] = {}  # subfolders' instructions, and the step at which each was sent
+        self.hooks = TurnHooks(shared, environment.root)
+        shared.readable, shared.guarded = guidance.readable, environment.guarded
+
+    def system_prompt(self) -> str:
+        for problem in self._guidance.problems:
+            self._report(problem)
+        start = preamble(self._turn.session.record.workspace, self._environment.toolbox.declarations())
+        return "\n\n".join((start, *self._guidance.sections(self._is_denied)))
+
+    async def take_prompt(self) -> None:
+        """Put the turn's prompt through the hooks, and expand it if it is a command."""
+        turn, history = self._turn, self._environment.history
+        if turn.parent or turn.progress.steps or turn.progress.wait or turn.queued.prompt is None:
+            return
+        text = text_of(turn.queued.prompt)
+        if not self._shared.is_resumed:
+            if self._shared.settings.hooks.SessionStart:
+                await history.catch_up()
+                if not history.last_answer and not history.compacted_call_ids:
+                    await self.hooks.session_start("startup")
+            await self.hooks.prompt_submit(text)
+        invoked = commands.INVOCATION.fullmatch(text)
+        if not (invoked and (prompt := commands.find(self._guidance.prompts, invoked[1]))):
+            return
+        expanded = commands.expand(prompt, (invoked[2] or "").strip(), turn.session.id, self._guidance.root)
+        if prompt is commands.REVIEW:
+            await self._answer_by_task(expanded)
+        elif not self._shared.is_resumed:
+            attached = [block for block in turn.queued.prompt if not isinstance(block, TextBlock)]
+            turn.emit(events.PromptReplaced([TextBlock(expanded), *attached]))
+
+    async def _answer_by_task(self, prompt: str) -> None:
+        """The task agent starts with no history, so it does not share the author's assumptions."""
+        try:
+            report = await CallContext(self._shared, "review", is_direct=False).run_task(prompt, "plan")
+        except ToolError as error:
+            raise AgentFailed("task", str(error)) from None
+        self._turn.emit(events.Text(report), events.ReplyEnded(self._shared.model or ""))
+
+    async def around(
+        self,
+        context: CallContext,
+        function: str,
+        arguments: Arguments,
+        perform: Callable[[CallContext, Any], Awaitable[Result]],
+    ) -> Result:
+        """Every call of a host function passes here. Raises ToolError."""
+        if self._turn.talks_to_model and function in ("read", "edit", "write", "sh"):
+            use = ToolUse(function, arguments, context.workspace, self._shared.services.paths.home)
+            unread = [self._give_instructions(context, path) for path in _places(use, context.workspace)]
+            if any(unread) and function in ("edit", "write") and not context.replayed:
+                raise ToolError(NOT_YET)
+        return await self.hooks.around(context, function, arguments, perform)
+
+    def _give_instructions(self, context: CallContext, path: str) -> bool:
+        """Returns whether the folders above `path` have any that the model has yet to read."""
+        home, step, unread = self._shared.services.paths.home, self._turn.progress.steps, False
+        for document in subfolder_documents(path, context.workspace, self._guidance.root, home):
+            text = context.redact(document.text)
+            if document.is_fault:
+                self._report(f"{document.path} was not given to the model: {document.unused}.")
+            if not text or text in self._environment.history.reminders or self._is_denied(document.path):
+                continue
+            if self._told.get(text) != step:
+                self._told[text] = step
+                context.remind(text)
+            unread = True
+        return unread
+
+    def _is_denied(self, path: str) -> bool:
+        return self._shared.policy().read(os.path.realpath(path), path).verdict == "deny"
+
+    def _report(self, problem: str) -> None:
+        if problem not in self._environment.reported and self._turn.parent is None:
+            self._environment.reported.add(problem)
+            self._turn.notify(problem)
+
+
+def _places(use: ToolUse, workspace: str) -> Iterator[str]:
+    if use.function != "sh":
+        names = [use.input.get("file_path")]
+    else:
+        words = re.findall(r"[\w./-]+", str(use.input.get("command"))[:10_000])
+        names = [use.input.get("cwd"), *list(dict.fromkeys(words))[:MOST_WORDS_TRIED]]
+    for name in names:
+        if isinstance(name, str) and name.isprintable():
+            yield os.path.normpath(os.path.join(workspace, name))
