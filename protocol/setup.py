@@ -46,4 +46,19 @@ class Setup(Wire, omit_defaults=False):
     vi_keys: bool
 
 
-METHODS: dict[str, tuple[type[Wire], type[Wire]]] = {"_turnd/setup": (DescribeSetup, Setup)}
+class Trust(Wire):
+    """Trust the project at `cwd` as it is now, or take that back. With a `digest`, only if it is as it was offered."""
+
+    cwd: str
+    revoke: bool = False
+    digest: str | None = None
+
+
+class Trusted(Wire, omit_defaults=False):
+    files: list[str]
+
+
+METHODS: dict[str, tuple[type[Wire], type[Wire]]] = {
+    "_turnd/setup": (DescribeSetup, Setup),
+    "_turnd/trust": (Trust, Trusted),
+}

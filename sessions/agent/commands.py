@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from sessions.agent.skills import Prompt
 
-INVOCATION = re.compile(r"\s*/(\w[\w.:-]*)(?:\s+(.*))?", re.DOTALL)
+INVOCATION = re.compile(r"\s*/(\w[\w.:-]*)(?:\s+(.*))?\Z", re.DOTALL)
 PLACEHOLDER = re.compile(r"(\\?)\$(?:ARGUMENTS\[(\d{1,3})\]|(\d{1,3})(?!\w|\.\d)|\{(\w+)\}|([A-Za-z_]\w*))")
 INLINE_COMMAND = re.compile(r"(?<!\S)!`([^`\n]+)`|^```!\n(.*?)\n```", re.MULTILINE | re.DOTALL)
 
@@ -74,7 +74,9 @@ def expand(prompt: Prompt, arguments: str, session_id: str, root: str) -> str:
         return given.get(name, variables.get(name, ""))
 
     # The model runs these itself, so that they pass the policy like any other command.
-    body = INLINE_COMMAND.sub(lambda found: f"[run `{found[1] or found[2]}` first, and use its output here]", prompt.body)
+    body = INLINE_COMMAND.sub(
+        lambda found: f"[run `{found[1] or found[2]}` first, and use its output here]", prompt.body
+    )
     text = PLACEHOLDER.sub(fill, body)
     if prompt.kind == "skill":
         text = f"Follow the skill {prompt.name}. Its relative paths start at {folder}.\n\n{text}"

@@ -75,8 +75,8 @@ class Instructions:
         for imported in self._imported(text, os.path.dirname(real)):
             self._imports += 1
             if self._imports == MAX_IMPORTS + 1:
-                reason = f"it comes after the first {MAX_IMPORTS} imports, as may others"
-                self.documents.append(Document(imported, unused=reason, is_fault=True))
+                late = f"it comes after the first {MAX_IMPORTS} imports, as may others"
+                self.documents.append(Document(imported, unused=late, is_fault=True))
             elif self._imports <= MAX_IMPORTS:
                 self._add(imported, heading, root, hops + 1)
         return True

@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 
 from sandbox.types import Limits
 from sessions.agent.history import History
-from sessions.agent.instructions import Instructions
 from sessions.cache.variables import Variables
 from sessions.caller import Caller
 from sessions.policy.secret_files import SecretFiles
@@ -33,7 +32,7 @@ class Environment:
         self.toolbox = Toolbox(services.tools, session.id, session.record.workspace)
         self.secret_files = SecretFiles(services.secrets)
         self.history = History(session.log)
-        self.instructions = Instructions(session.record.workspace, session.record.created_at)
+        self.reported: set[str] = set()  # the problems with instructions and skills that the user has been told of
         self.stale = False  # a reload came after the config below was resolved
         self._resolved: Resolved | None = None
         self.router: Router | None = None
@@ -42,6 +41,11 @@ class Environment:
     @property
     def settings(self) -> Settings:
         return self._resolved.settings if self._resolved else self._services.config.settings
+
+    @property
+    def resolved(self) -> Resolved:
+        assert self._resolved is not None
+        return self._resolved
 
     @property
     def is_open(self) -> bool:

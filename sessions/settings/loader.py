@@ -27,6 +27,7 @@ class Resolved(msgspec.Struct, frozen=True):
     settings: Settings
     extensions: Mapping[str, bytes] = {}  # the trusted project's, by path: the bytes that were checked
     notices: tuple[str, ...] = ()
+    guarded: tuple[str, ...] = ()  # files that act outside the jail, so that changing them always asks
 
 
 class Origin(msgspec.Struct, frozen=True):

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from protocol import events
+from protocol.content import TextBlock
 from protocol.events import Action
 from sessions.agent.loop import AgentFailed
 from sessions.cache.environment import Environment
@@ -65,15 +66,16 @@ def notify(services: Services, environment: Environment | None, turn: Turn, what
                 turn.session.log.append(None, events.Notice(notice))
 
     if hooks := matching(settings.hooks.Notification, [kind]):
-        services.spawn(fire, hooks, environment.root)
+        services.spawn(fire, hooks, turn.session.record.project or turn.session.record.workspace)
 
 
 class TurnHooks:
-    def __init__(self, shared: TurnContext, root: str) -> None:
+    def __init__(self, shared: TurnContext, environment: Environment) -> None:
+        self._history = environment.history
         self._shared = shared
         self._turn = shared.turn
         self._hooks = shared.settings.hooks
-        self._root = root
+        self._root = self._turn.session.record.project or self._turn.session.record.workspace
         self._stops_blocked = 0
         self._halt: str | None = None
 
@@ -92,13 +94,14 @@ class TurnHooks:
             return
         answer = await self._fire(hooks, "UserPromptSubmit", prompt=prompt)
         if answer.objections or answer.halt:
-            self._turn.emit(events.PromptReplaced([]))
+            self._turn.emit(events.PromptTaken([TextBlock("(A hook withheld this prompt.)")]))
             raise AgentFailed("hook", answer.halt or "A hook blocked the prompt: " + "\n".join(answer.objections))
 
-    async def lets_stop(self, last_answer: str) -> bool:
+    async def lets_stop(self) -> bool:
         if self._turn.parent or not (hooks := matching(self._hooks.Stop, [])):
             return True
-        fields = {"stop_hook_active": self._stops_blocked > 0, "last_assistant_message": last_answer}
+        await self._history.catch_up()
+        fields = {"stop_hook_active": self._stops_blocked > 0, "last_assistant_message": self._history.last_answer}
         answer = await self._fire_as_action(CallContext(self._shared, "hook", is_direct=False), hooks, "Stop", **fields)
         if answer.halt:
             self._turn.notify(answer.halt)

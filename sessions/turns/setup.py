@@ -1,5 +1,6 @@
 """What the user's set-up does in a turn: instructions, skills, commands and hooks."""
 
+import json
 import os
 import re
 from collections.abc import Awaitable, Callable, Iterator
@@ -14,7 +15,8 @@ from sessions.agent.loop import AgentFailed
 from sessions.agent.preamble import preamble
 from sessions.cache.environment import Environment
 from sessions.hooks.tool_use import Arguments, ToolUse
-from sessions.tools.function import ToolError
+from sessions.tools.cells import decode_arguments
+from sessions.tools.function import Shown, ToolError
 from sessions.turns.context import CallContext, TurnContext
 from sessions.turns.hooks import Result, TurnHooks
 
@@ -29,8 +31,9 @@ class TurnSetup:
         self._environment = environment
         self._guidance = guidance
         self._told: dict[str, int] = {}  # subfolders' instructions, and the step at which each was sent
-        self.hooks = TurnHooks(shared, environment.root)
-        shared.readable, shared.guarded = guidance.readable, environment.guarded
+        self.hooks = TurnHooks(shared, environment)
+        policy = shared.policy()
+        policy.readable, policy.guarded = guidance.readable, environment.resolved.guarded
 
     def system_prompt(self) -> str:
         for problem in self._guidance.problems:
@@ -41,24 +44,24 @@ class TurnSetup:
     async def take_prompt(self) -> None:
         """Put the turn's prompt through the hooks, and expand it if it is a command."""
         turn, history = self._turn, self._environment.history
-        if turn.parent or turn.progress.steps or turn.progress.wait or turn.queued.prompt is None:
+        if turn.parent or turn.progress.steps or turn.progress.prompt_taken or turn.queued.prompt is None:
             return
-        text = text_of(turn.queued.prompt)
-        if not self._shared.is_resumed:
-            if self._shared.settings.hooks.SessionStart:
-                await history.catch_up()
-                if not history.last_answer and not history.compacted_call_ids:
-                    await self.hooks.session_start("startup")
-            await self.hooks.prompt_submit(text)
-        invoked = commands.INVOCATION.fullmatch(text)
-        if not (invoked and (prompt := commands.find(self._guidance.prompts, invoked[1]))):
-            return
-        expanded = commands.expand(prompt, (invoked[2] or "").strip(), turn.session.id, self._guidance.root)
-        if prompt is commands.REVIEW:
-            await self._answer_by_task(expanded)
-        elif not self._shared.is_resumed:
+        hooks, text = self._shared.settings.hooks, text_of(turn.queued.prompt)
+        if hooks.SessionStart:
+            await history.catch_up()
+            if not history.last_answer and not history.compacted_call_ids:
+                await self.hooks.session_start("startup")
+        await self.hooks.prompt_submit(text)
+        invoked = commands.INVOCATION.match(text)
+        if invoked and (prompt := commands.find(self._guidance.prompts, invoked[1])):
+            expanded = commands.expand(prompt, (invoked[2] or "").strip(), turn.session.id, self._guidance.root)
+            if prompt is commands.REVIEW:
+                await self._answer_by_task(expanded)
+                return
             attached = [block for block in turn.queued.prompt if not isinstance(block, TextBlock)]
-            turn.emit(events.PromptReplaced([TextBlock(expanded), *attached]))
+            turn.emit(events.PromptTaken([TextBlock(expanded), *attached]))
+        elif hooks.SessionStart or hooks.UserPromptSubmit:
+            turn.emit(events.PromptTaken())
 
     async def _answer_by_task(self, prompt: str) -> None:
         """The task agent starts with no history, so it does not share the author's assumptions."""
@@ -68,7 +71,29 @@ class TurnSetup:
             raise AgentFailed("task", str(error)) from None
         self._turn.emit(events.Text(report), events.ReplyEnded(self._shared.model or ""))
 
-    async def around(
+    async def call(self, context: CallContext, function: str, arguments: list[Any]) -> Any:
+        """From a cell. Raises ToolError."""
+        toolbox = self._environment.toolbox
+        return await self._around(
+            context, function, arguments, lambda context, final: toolbox.call(context, function, final)
+        )
+
+    async def call_direct(self, context: CallContext, function: str, written: str) -> Shown:
+        toolbox = self._environment.toolbox
+        try:
+            arguments = decode_arguments(written)
+        except ToolError:  # the toolbox tells the model what is wrong with it
+            return await toolbox.call_direct(context, function, written)
+
+        async def perform(context: CallContext, final: Arguments) -> Shown:
+            return await toolbox.call_direct(context, function, written if final is arguments else json.dumps(final))
+
+        try:
+            return await self._around(context, function, arguments, perform)
+        except ToolError as error:
+            return Shown(context.redact(str(error)), failed=True)
+
+    async def _around(
         self,
         context: CallContext,
         function: str,
