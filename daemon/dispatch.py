@@ -8,7 +8,7 @@ import msgspec
 
 from daemon.acp import methods as acp
 from daemon.connection import Connection
-from daemon.methods import changes, core, costs, permissions
+from daemon.methods import changes, core, costs, permissions, setup
 from protocol import errors
 from protocol.errors import RpcError
 from protocol.methods import METHODS
@@ -24,6 +24,7 @@ OWN = (
     costs,
     changes,
     permissions,
+    setup,
 )
 ACP_SESSION_METHODS = "new load resume prompt cancel list_ close delete set_mode set_config_option"
 

@@ -103,6 +103,21 @@ class TurnStarted(Wire, tag="turn.started"):
     situation: str | None = None  # the date and the repository's state, as the model is told them
 
 
+class PromptTaken(Wire, tag="prompt.taken"):
+    """The prompt has passed its hooks. If it was a command, or was blocked, the model reads `replacement`."""
+
+    replacement: list[Block] | None = None
+
+
+class HookDecided(Wire, tag="hook.decided"):
+    """What the hooks said of a direct call that they let through. A call that was parked does not run them again."""
+
+    call_id: str
+    allows: bool = False
+    asks: str | None = None
+    input: dict[str, Any] | None = None
+
+
 class TurnWaiting(Wire, tag="turn.waiting"):
     """The turn waits with nothing under way, so it needs no environment and outlives a restart or a crash."""
 
@@ -300,6 +315,8 @@ class SessionChanged(Wire, tag="session.changed"):
 Event = (
     TurnQueued
     | TurnStarted
+    | PromptTaken
+    | HookDecided
     | TurnWaiting
     | ModeSwitched
     | TurnSteered

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from protocol import changes, costs, permissions
+from protocol import changes, costs, permissions, setup
 from protocol.content import Block, Mode, Wire
 from protocol.events import FileStat, TurnLimits, TurnWaiting
 
@@ -307,17 +307,6 @@ class SetProvider(Wire):
     model: Label | None = None  # also make this the default, as ID/MODEL
 
 
-class Trust(Wire):
-    """Trust the config and extensions of the project at `cwd` as they are now, or take that back."""
-
-    cwd: str
-    revoke: bool = False
-
-
-class Trusted(Result):
-    files: list[str]
-
-
 class Shutdown(Wire):
     """Drain and exit. Unless `restart` is set, reconnecting clients do not start the daemon again."""
 
@@ -360,7 +349,7 @@ METHODS: dict[str, tuple[type[Wire], type[Wire]]] = {
     "_turnd/reap": (Empty, Reaped),
     "_turnd/reload": (Empty, Reloaded),
     "_turnd/set_provider": (SetProvider, Reloaded),
-    "_turnd/trust": (Trust, Trusted),
+    **setup.METHODS,
     "_turnd/shutdown": (Shutdown, ShuttingDown),
     **permissions.METHODS,
     **costs.METHODS,

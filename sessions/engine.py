@@ -1,6 +1,7 @@
 """All that the daemon can ask of sessions. A verb that acknowledges new work has synced it when it returns."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import structlog
@@ -11,6 +12,7 @@ from protocol.content import Mode
 from protocol.costs import Models, UsageReport
 from protocol.errors import INVALID_PARAMS, NOT_FOUND, REFUSED, RpcError
 from protocol.events import Event, Rewound, TurnEnded
+from sessions import setup
 from sessions.cache.cache import Cache
 from sessions.cache.reload import Reloader
 from sessions.caller import Caller
@@ -60,6 +62,7 @@ class Engine:
         self.turns, self.client_returned = runner.turns, self._admission.client_returned
         self.close, self.prune, self.reload = self._removal.close, self._removal.prune, reloader.reload
         self.rules = RuleBook(services, registry)
+        self.describe_setup = partial(setup.describe, services, registry, cache)
         inbox = Inbox(self._store.records, runner)
         self.info, self.inbox = inbox.info, inbox.items
         self.status, self.reap = StatusSampler(services, cache, runner).sample, cache.reaper.sweep

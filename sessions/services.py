@@ -10,6 +10,7 @@ import trio
 
 from protocol.paths import Paths
 from sandbox.forkserver import ForkServer
+from sessions.agent.guidance import GuidanceCache
 from sessions.handover import Carrier, Handover
 from sessions.installation import Installation
 from sessions.policy import credentials
@@ -41,6 +42,7 @@ class Services:
         nursery, secrets = self.nursery, self.secrets
         self.counts: Counter[str] = Counter()
         self.installation = Installation()
+        self.guidance = GuidanceCache(self.paths)
         self.handover = Handover(self.carrier)
         self._environs: deque[Mapping[str, str]] = deque(maxlen=SHARED_ENVIRONS)
         self.forks = ForkServer(nursery, GLUE)

@@ -1,7 +1,6 @@
 """The methods for turns, sessions and the daemon itself."""
 
 import os
-from functools import partial
 
 import msgspec
 import trio
@@ -11,8 +10,6 @@ from daemon.event_view import EventView
 from daemon.metrics import exposition
 from protocol import methods as wire
 from protocol.errors import INVALID_PARAMS, NOT_FOUND, RpcError
-from sessions.registry import normal_workspace
-from sessions.settings import trust as project_trust
 from sessions.store.records import NEWEST
 from sessions.timeline import timeline
 from sessions.turns.turn import Turn
@@ -140,17 +137,6 @@ async def set_provider(client: Connection, params: wire.SetProvider) -> wire.Rel
         editing.set_provider(client.control.paths, params.id, params.provider, params.model)
 
     return wire.Reloaded(await client.control.reload(edit))
-
-
-async def trust(client: Connection, params: wire.Trust) -> wire.Trusted:
-    paths, workspace = client.control.paths, normal_workspace(params.cwd)
-    files: list[str] = []
-
-    def grant() -> None:
-        files.extend(project_trust.trust(paths, workspace))
-
-    await client.control.reload(partial(project_trust.revoke, paths, workspace) if params.revoke else grant)
-    return wire.Trusted(files)
 
 
 async def shutdown(client: Connection, params: wire.Shutdown) -> wire.ShuttingDown:

@@ -100,6 +100,7 @@ class History:
         self.compacted_call_ids: set[str] = set()  # new calls must not reuse them
         self._queued: dict[str | None, events.TurnQueued] = {}
         self._turn_id: str | None = None
+        self._prompt = (0, 0)  # the index of the latest prompt's message, and how many of its parts the user wrote
         self._eval_code: str | None = None
         self._mode: Mode | None = None
         self._situation: str | None = None
@@ -161,6 +162,8 @@ class History:
             case events.TurnStarted() if entry.turn_id in self._queued:
                 self._turn_id = entry.turn_id
                 self._start(self._queued.pop(entry.turn_id), event.mode, event.situation)
+            case events.PromptTaken() if event.replacement:
+                self._replace_prompt(event.replacement)
             case events.ReplyEnded():
                 text, thought = "".join(self._text), "".join(self._thought)
                 self._text, self._thought = [], []
@@ -228,7 +231,16 @@ class History:
         if situation and situation != self._situation:
             parts.append(_aside(situation))
         self._mode, self._situation = mode, situation
+        self._prompt = len(self.messages), len(queued.prompt)
         self._add(UserMessage(tuple(parts)))
+
+    def _replace_prompt(self, prompt: list[Block]) -> None:
+        """It comes before the turn's first request, so no cache has seen the message."""
+        index, written = self._prompt
+        old = self.messages[index]
+        assert isinstance(old, UserMessage)
+        self.messages[index] = new = UserMessage((*map(_part, prompt), *old.parts[written:]))
+        self.tokens += estimate_tokens(new) - estimate_tokens(old)
 
     def _take_result(self, ended: events.CallEnded) -> None:
         if ended.call_id in self.unanswered:

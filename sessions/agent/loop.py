@@ -37,6 +37,8 @@ class Stage(Protocol):
     def emit(self, event: Event, /) -> None: ...
     async def run_calls(self, calls: Sequence[ToolCall]) -> list[CallEnded]: ...
     async def variables(self) -> list[str]: ...
+    async def lets_stop(self) -> bool: ...
+    async def after_compaction(self) -> None: ...
     async def step_boundary(self) -> None:
         """Tells the model what is new. Does not return if the daemon is stopping."""
 
@@ -90,7 +92,7 @@ class Agent:
             return False
         if wanted.output_schema is not None and not await self._meets_schema(wanted.output_schema):
             return False
-        return not self._progress.steered
+        return await self._stage.lets_stop() and not self._progress.steered
 
     def _take_fault(self, reply: Reply) -> None:
         if reply.stop == "max_tokens":
@@ -121,6 +123,7 @@ class Agent:
         variables = await self._stage.variables()
         await self._history.catch_up()
         self._stage.emit(await compaction.compact(self._model, self._history, variables))
+        await self._stage.after_compaction()
         await self._history.catch_up()
 
     async def _next_reply(self) -> Reply:

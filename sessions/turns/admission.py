@@ -9,6 +9,7 @@ from protocol.content import Block, ImageBlock, ResourceBlock, TextBlock, text_o
 from protocol.errors import INVALID_PARAMS, LIMIT_EXCEEDED, REFUSED, RpcError
 from protocol.events import TurnEnded, TurnLimits, TurnQueued, TurnSteered
 from protocol.methods import Submit
+from sessions.agent.commands import INVOCATION
 from sessions.cache.cache import Cache
 from sessions.caller import Caller
 from sessions.policy.rules import check_rule
@@ -51,7 +52,7 @@ class Admission:
         if queued.prompt is not None and queued.command != "reload":
             if not (queued.model or session.model(settings, environ) or any(turn.queued.model for turn in turns)):
                 raise RpcError(REFUSED, NO_PROVIDER)
-            if wanted.delivery == "steer" and turns and _takes_steering(turns[0], queued):
+            if wanted.delivery == "steer" and turns and _takes_steering(turns[0], queued, settings):
                 turns[0].steer(TurnSteered(queued.prompt, wanted.key))
                 return turns[0].id
             if model := queued.model or (None if turns else session.model(settings, environ)):
@@ -90,7 +91,9 @@ class Admission:
         return self._services.config.resolve(session.record.project or session.record.workspace).settings
 
 
-def _takes_steering(turn: Turn, message: TurnQueued) -> bool:
+def _takes_steering(turn: Turn, message: TurnQueued, settings: Settings) -> bool:
+    if settings.hooks.UserPromptSubmit or INVOCATION.match(text_of(message.prompt or [])):
+        return False  # only a turn's own prompt passes the hooks, and is expanded
     same_mode = message.mode in (None, turn.mode or turn.queued.mode)
     has_limits = any(getattr(message, limit) for limit in TurnLimits.__struct_fields__)
     is_plain = not (message.command or message.goal or has_limits) and message.model in (

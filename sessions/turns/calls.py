@@ -15,13 +15,15 @@ from sessions.secrets import MASK
 from sessions.tools.cells import code_and_args, decode_arguments
 from sessions.tools.function import ToolError
 from sessions.turns.context import CallContext, TurnContext
+from sessions.turns.setup import TurnSetup
 
 LARGE_CHARACTERS = 1 << 20
 MASKED = "This call was not run, because a credential in it had not been stored while it waited. Make it again."
 
 
 class Calls:
-    def __init__(self, shared: TurnContext, environment: Environment) -> None:
+    def __init__(self, shared: TurnContext, environment: Environment, setup: TurnSetup) -> None:
+        self._setup = setup
         self._shared = shared
         self._turn = shared.turn
         self._environment = environment
@@ -41,7 +43,7 @@ class Calls:
     async def cell(self, call_id: str, code: str, args: object = None) -> CallEnded:
         variables, limits = self._environment.variables, self._environment.limits
         context = CallContext(self._shared, call_id, is_direct=False)
-        host = _CellHost(self._shared, self._environment, context)
+        host = _CellHost(self._shared, self._environment, self._setup, context)
         self._turn.emit(CallStarted(call_id, code))
         try:
             result = await variables.execute(
@@ -113,7 +115,7 @@ class Calls:
             if MASK in call.arguments:
                 return CallEnded(call.id, "", Failure("interrupted", MASKED))
         await context.learn_secrets()
-        shown = await self._toolbox.call_direct(context, call.name, call.arguments)
+        shown = await self._setup.call_direct(context, call.name, call.arguments)
         if shown.failed:
             return CallEnded(call.id, "", Failure("tool", self._shared.services.installation.advising(shown.text)))
         return CallEnded(call.id, shown.text, None, list(shown.images))
@@ -122,7 +124,8 @@ class Calls:
 class _CellHost:
     """Carries one cell's calls to the toolbox."""
 
-    def __init__(self, shared: TurnContext, environment: Environment, context: CallContext) -> None:
+    def __init__(self, shared: TurnContext, environment: Environment, setup: TurnSetup, context: CallContext) -> None:
+        self._setup = setup
         self._shared = shared
         self._environment = environment
         self._context = context
@@ -138,7 +141,7 @@ class _CellHost:
             await self._context.learn_secrets()
             self.was_called = True
         try:
-            return await self._environment.toolbox.call(self._context, name, args)
+            return await self._setup.call(self._context, name, args)
         except ToolError as error:
             raise HostError(self._shared.services.installation.advising(str(error))) from None
 

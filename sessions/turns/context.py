@@ -109,11 +109,12 @@ class CallContext:
     def __init__(self, shared: TurnContext, call_id: str, *, is_direct: bool) -> None:
         self._shared = shared
         self._turn = turn = shared.turn
-        self._call_id = call_id
+        self.call_id = call_id
         self._actions = count(1)
         self._can_park = is_direct and turn.parent is None  # until it has had an effect
         self._is_direct = is_direct
         self.budget: Budget | None = None  # of a cell, once it runs
+        self.preapproved = False  # by a hook: the call itself, and not what its command goes on to ask for
         self.replayed = call_id in turn.progress.calls
         self.session_id = turn.session.id
         self.workspace = turn.session.record.workspace
@@ -126,13 +127,13 @@ class CallContext:
 
     def action_id(self) -> str:
         """A direct call that is run again gives its actions the same ids."""
-        return f"act_{self._call_id}_{next(self._actions)}" if self._can_park else "act_" + os.urandom(8).hex()
+        return f"act_{self.call_id}_{next(self._actions)}" if self._can_park else "act_" + os.urandom(8).hex()
 
     def emit(self, event: Event) -> None:
         if isinstance(event, events.ActionStarted):
             if event.action.id in self._turn.progress.actions:
                 return self._turn.check_fence()
-            event = events.ActionStarted(replace(event.action, call_id=self._call_id))
+            event = events.ActionStarted(replace(event.action, call_id=self.call_id))
         return self._turn.emit(event)
 
     def remind(self, text: str) -> None:
@@ -152,7 +153,9 @@ class CallContext:
     # Waiting
 
     async def approve(self, action: Action, decision: Decision) -> None:
-        action = self._turn.labelled(replace(action, call_id=self._call_id))
+        if self.preapproved:
+            return
+        action = self._turn.labelled(replace(action, call_id=self.call_id))
         approved, closed = self._turn.progress.answered.get(action.id, (None, None))
         as_stored = self._turn.session.log.as_stored(events.ActionStarted(action))
         if not (approved and closed and closed.answer and events.ActionStarted(approved) == as_stored):
@@ -178,7 +181,7 @@ class CallContext:
         shared.supervisor.call_for(root, "needs you", opened.action.title if opened.action else opened.question or "")
         if can_park:
             await (shared.see_wait_through() if begins_wait else shared.until_wait_is_over())
-        with self._clock_stopped():
+        with self.clock_stopped():
             return await root.answer_to(opened.request_id)
 
     async def wait(self, on: WaitsFor, until: float | None = None, job: int | None = None) -> None:
@@ -191,13 +194,13 @@ class CallContext:
         elif self._turn.woken_by == "queued":
             self.remind("The wait ended early: the user has sent a new prompt, which you get once you end this turn.")
 
-    def _clock_stopped(self) -> AbstractContextManager[None]:
+    def clock_stopped(self) -> AbstractContextManager[None]:
         return self.budget.waiting() if self.budget else nullcontext()
 
     # Effects
 
     async def before_side_effect(self, action: Action | None = None, unsaved: bytes | None = None) -> None:
-        self._can_park = False
+        self._can_park = self.preapproved = False
         await self._shared.make_durable()
         await self._shared.changes.before(action, unsaved)
         self._turn.check_fence()
@@ -218,7 +221,7 @@ class CallContext:
             except ProviderError as error:
                 raise ToolError(str(error)) from None
         model = model or shared.model or turn.session.record.model
-        with self._clock_stopped():
+        with self.clock_stopped():
             async with shared.task_slots:
                 run = partial(shared.supervisor.run_child, (turn, shared.settings), queued, mode=narrowed, model=model)
                 return await (

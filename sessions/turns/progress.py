@@ -26,6 +26,8 @@ class Progress:
         self.calls: dict[str, str] = {}  # the open ones, with their output if they were cut short
         self.actions: dict[str, Action] = {}  # the open ones
         self.answered: dict[str, tuple[Action, RequestClosed]] = {}  # approvals of the open calls, by action
+        self.decided: dict[str, events.HookDecided] = {}  # of the open calls
+        self.prompt_taken = False
         self.wait: TurnWaiting | None = None
         self.has_waited = False  # the open call's wait is over
         self.blocked_since: float | None = None  # when a provider first made this step wait
@@ -58,6 +60,7 @@ class Progress:
                 self.calls[event.call_id] = ""
             case events.CallEnded():
                 self.calls.pop(event.call_id, None)
+                self.decided.pop(event.call_id, None)
                 self.has_waited = False
                 if not self.calls:
                     self.answered.clear()
@@ -73,6 +76,10 @@ class Progress:
                     self.answered[action.id] = action, event
             case events.TurnSteered() | events.SteeringTaken():
                 self.steered = isinstance(event, events.TurnSteered)
+            case events.PromptTaken():
+                self.prompt_taken = True
+            case events.HookDecided():
+                self.decided[event.call_id] = event
             case events.GoalJudged():
                 self.goal_rounds += 1
             case events.TurnParked():

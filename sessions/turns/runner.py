@@ -25,6 +25,7 @@ from sessions.services import Services
 from sessions.session import Session
 from sessions.settings.schema import Settings
 from sessions.store.records import Record
+from sessions.turns import hooks
 from sessions.turns.progress import Ending
 from sessions.turns.running import RunningTurn, explain
 from sessions.turns.turn import Turn
@@ -106,7 +107,8 @@ class Runner:
         self._attendant.attend(turn)
 
     def call_for(self, turn: Turn, what: str, detail: str) -> None:
-        """Get the user's attention, if no client has it."""
+        """Get the user's attention: by their hooks and, if no client has it, on the desktop."""
+        hooks.notify(self._services, self._cache.peek(turn.session), turn, what, detail)
         environ = self._services.environ_for(turn.caller.environ if turn.caller else None)
         if turn.parent is None and not turn.session.log.viewers and desktop.has_desktop(environ):
             self._services.spawn(

@@ -23,7 +23,9 @@ from sessions.turns import isolation
 from sessions.turns.calls import Calls
 from sessions.turns.changes import TurnChanges
 from sessions.turns.context import CallContext, Supervisor, TurnContext
+from sessions.turns.hooks import TurnHooks
 from sessions.turns.meter import TurnMeter
+from sessions.turns.setup import TurnSetup
 from sessions.turns.turn import Turn
 
 
@@ -51,6 +53,7 @@ class RunningTurn:
 
     _context: TurnContext
     _calls: Calls
+    _hooks: TurnHooks
 
     def __init__(self, services: Services, supervisor: Supervisor, environment: Environment, turn: Turn) -> None:
         self._services = services
@@ -82,7 +85,8 @@ class RunningTurn:
 
         context = self._context = TurnContext(services, self._supervisor, turn, settings, environment.secret_files)
         context.changes = changes
-        self._calls = Calls(context, environment)
+        setup = TurnSetup(context, environment, await services.guidance.current(session.record.workspace))
+        self._calls, self._hooks = Calls(context, environment, setup), setup.hooks
         services.learn_keys(settings, context.environ)
         for notice in (*notices, *await environment.prepare_tools(turn.caller)):
             turn.notify(notice)
@@ -101,16 +105,18 @@ class RunningTurn:
         context.model = name
         router = environment.router_for(name, context.environ, turn.notify)
         model = Model(router, name, self, services.secrets, TurnMeter(services, turn))
-        system = environment.instructions.system_prompt(environment.toolbox.declarations(), turn.notify)
+        system = setup.system_prompt()
         tools = tuple(Tool(tool.name, tool.description, tool.parameters) for tool in environment.toolbox.direct)
         agent = Agent(self, turn.progress, environment.history, model, services.secrets.redact(system), tools)
         if queued.command == "compact":
             await agent.compact()
             turn.notify("Compacted the conversation.")
             return TurnEnded("completed")
+        await setup.take_prompt()
         return await agent.run(queued, turn.root.queued.max_steps or settings.turns.max_steps)
 
     async def step_boundary(self) -> None:
+        self._hooks.check_halt()
         if self._turn.parent is None:  # a task agent is part of its parent's step
             await self._supervisor.park_if_draining(self._turn)
         for news in self._environment.toolbox.shell.news():
@@ -118,6 +124,12 @@ class RunningTurn:
 
     async def run_calls(self, calls: Sequence[events.ToolCall]) -> list[events.CallEnded]:
         return await self._calls.run(calls)
+
+    async def lets_stop(self) -> bool:
+        return await self._hooks.lets_stop()
+
+    async def after_compaction(self) -> None:
+        await self._hooks.session_start("compact")
 
     async def variables(self) -> list[str]:
         return await self._environment.variables.names(self._environment.limits, self._calls.tell_both)
