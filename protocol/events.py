@@ -190,12 +190,16 @@ class CallStarted(Wire, tag="call.started"):
 
 
 class CallEnded(Wire, tag="call.ended"):
-    """A call ended. `output` is what the model reads: for a cell, what it logged, then its value."""
+    """A call ended. `output` is what the model reads: for a cell, what it logged, then its value.
+
+    `reads` names a cell's first reads and searches, such as `grep TODO`, which are too many and quick to be actions.
+    """
 
     call_id: str
     output: str
     error: Failure | None = None
     images: list[ImageBlock] = []
+    reads: list[str] = []
 
 
 class ActionStarted(Wire, tag="action.started"):

@@ -248,7 +248,10 @@ class Log:
         if isinstance(event, TurnEnded):
             record.outcome, record.error = event.status, event.error.message if event.error else None
             record.unseen = not self.viewers and event.status != "cancelled" and record.parent is None
-            statements.append(changing(record, outcome=record.outcome, error=record.error, unseen=record.unseen))
+            if event.usage and record.cost is not None:
+                record.cost = None if event.usage.cost is None else record.cost + event.usage.cost
+            ending = {name: getattr(record, name) for name in ("outcome", "error", "unseen", "cost")}
+            statements.append(changing(record, **ending))
             statements.append(("DELETE FROM open_turns WHERE session = ? AND turn = ?", (record.number, entry.turn_id)))
         return statements
 

@@ -18,6 +18,7 @@ from sessions.turns.context import CallContext, TurnContext
 from sessions.turns.setup import TurnSetup
 
 LARGE_CHARACTERS = 1 << 20
+MOST_READS, READ_CHARACTERS = 50, 200  # that `call.ended` names
 MASKED = "This call was not run, because a credential in it had not been stored while it waited. Make it again."
 
 
@@ -57,7 +58,7 @@ class Calls:
         if host.was_called:
             await context.learn_secrets()
         error = Failure(result.error.kind, self._shown(result.error.message)) if result.error else None
-        ended = CallEnded(call_id, self._shown(result.output), error, self._toolbox.take_images())
+        ended = CallEnded(call_id, self._shown(result.output), error, self._toolbox.take_images(), host.reads)
         await self._log_result(ended)
         return ended
 
@@ -130,6 +131,7 @@ class _CellHost:
         self._environment = environment
         self._context = context
         self.was_called = False
+        self.reads: list[str] = []
 
     def start(self) -> Budget:
         self._context.budget = Budget(self._environment.limits)
@@ -141,9 +143,12 @@ class _CellHost:
             await self._context.learn_secrets()
             self.was_called = True
         try:
-            return await self._setup.call(self._context, name, args)
+            result = await self._setup.call(self._context, name, args)
         except ToolError as error:
             raise HostError(self._shared.services.installation.advising(str(error))) from None
+        if name in ("read", "grep", "glob") and args and len(self.reads) < MOST_READS:
+            self.reads.append(self._context.redact(f"{name} {args[0]}")[:READ_CHARACTERS])
+        return result
 
     def stuck(self) -> None:
         self._shared.supervisor.give_up_on(self._shared.turn)
