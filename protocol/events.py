@@ -242,6 +242,7 @@ class RequestClosed(Wire, tag="request.closed"):
     request_id: str
     answer: str | None = None
     reason: str | None = None  # for a refusal
+    deadline: float | None = None  # of the turn's `timeoutMs`, moved on by the time that the person took
 
 
 class ProviderRetry(Wire, tag="provider.retry"):

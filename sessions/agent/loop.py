@@ -156,7 +156,8 @@ class Agent:
         self._compacts_early = self._history.tokens <= self._model.context_window * compaction.COMPACT_AT
 
     def _check_repetition(self, call: ToolCall, ended: CallEnded) -> None:
-        if call.name == "wait" and not ended.error:  # it spends nothing, however often it comes
+        if call.name == "wait" and not ended.error:  # to look again after a wait is not to be stuck
+            self._guard = RepetitionGuard()
             return
         verdict = self._guard.observe(call, ended)
         if verdict == "stop":

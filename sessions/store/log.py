@@ -246,7 +246,8 @@ class Log:
         if isinstance(event, TurnQueued | TurnSteered) and event.key:
             statements.append(("INSERT INTO turn_keys VALUES (?, ?, ?)", (record.number, event.key, entry.turn_id)))
         if isinstance(event, TurnEnded):
-            record.outcome, record.error = event.status, event.error.message if event.error else None
+            cut = None if event.stop_reason in (None, "end_turn") else f"The turn stopped early: {event.stop_reason}."
+            record.outcome, record.error = event.status, event.error.message if event.error else cut
             record.unseen = not self.viewers and event.status != "cancelled" and record.parent is None
             if event.usage and record.cost is not None:
                 record.cost = None if event.usage.cost is None else record.cost + event.usage.cost

@@ -112,7 +112,6 @@ class CallContext:
         self.call_id = call_id
         self._actions = count(1)
         self._can_park = is_direct and turn.parent is None  # until it has had an effect
-        self._is_direct = is_direct
         self.budget: Budget | None = None  # of a cell, once it runs
         self.preapproved = False  # by a hook: the call itself, and not what its command goes on to ask for
         self.replayed = call_id in turn.progress.calls
@@ -153,7 +152,7 @@ class CallContext:
     # Waiting
 
     async def approve(self, action: Action, decision: Decision) -> None:
-        if self.preapproved:
+        if self.preapproved or (decision.rules and self._turn.root.progress.allowed_hosts.issuperset(decision.rules)):
             return
         action = self._turn.labelled(replace(action, call_id=self.call_id))
         approved, closed = self._turn.progress.answered.get(action.id, (None, None))
@@ -185,8 +184,6 @@ class CallContext:
             return await root.answer_to(opened.request_id)
 
     async def wait(self, on: WaitsFor, until: float | None = None, job: int | None = None) -> None:
-        if not self._is_direct:
-            raise ToolError("a cell cannot `wait`: call the `wait` tool itself, or use job(id, {waitMs})")
         if not self._turn.progress.has_waited:
             await self._shared.wait(TurnWaiting(on, time.time(), until, job))
         if self._turn.progress.steered:

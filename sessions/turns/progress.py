@@ -28,6 +28,7 @@ class Progress:
         self.answered: dict[str, tuple[Action, RequestClosed]] = {}  # approvals of the open calls, by action
         self.decided: dict[str, events.HookDecided] = {}  # of the open calls
         self.prompt_taken = False
+        self.allowed_hosts: set[str] = set()  # `net` rules, for which allowing once holds until the turn ends
         self.wait: TurnWaiting | None = None
         self.has_waited = False  # the open call's wait is over
         self.blocked_since: float | None = None  # when a provider first made this step wait
@@ -74,6 +75,9 @@ class Progress:
                 opened = self.requests.pop(event.request_id, None)
                 if opened and isinstance(opened.event, events.RequestOpened) and (action := opened.event.action):
                     self.answered[action.id] = action, event
+                    if event.answer == "allow_once":
+                        self.allowed_hosts.update(rule for rule in opened.event.rules if rule.startswith("net("))
+                self.deadline = event.deadline or self.deadline
             case events.TurnSteered() | events.SteeringTaken():
                 self.steered = isinstance(event, events.TurnSteered)
             case events.PromptTaken():

@@ -70,7 +70,7 @@ class Runner:
     def enqueue(self, turn: Turn) -> None:
         self._queues.setdefault(turn.session.id, deque()).append(turn)
         self._attendant.limit(turn)
-        if self._queues[turn.session.id][0].progress.wait:
+        if self._draining or self._queues[turn.session.id][0].progress.wait:
             self._services.handover.remember({turn.id: turn.caller})
 
     def advance(self, session: Session) -> None:
@@ -186,8 +186,8 @@ class Runner:
             self._services.handover.forget(turn.id)
             self._account(turn, turn.ending)
             if turn.ending.status != "cancelled":
-                what, error = ("failed", turn.session.record.error) if turn.ending.error else ("is done", None)
-                self.call_for(turn, what, error or turn.summary)
+                error = turn.session.record.error
+                self.call_for(turn, "failed" if error else "is done", error or turn.summary)
         self.advance(turn.session)
 
     async def _commit_when_possible(self, turn: Turn) -> None:

@@ -124,8 +124,8 @@ class Turn:
         if self.progress.mode is not None:
             self._move("park")
         self.mode, self.deadline = self.progress.mode, self.progress.deadline
-        if self.requests and self.progress.wait:
-            self._asking_since = self.progress.wait.since
+        if self.requests and (wait := self.progress.wait):
+            self._asking_since = wait.since if wait.on == "person" else time.time()
 
     def ring(self, wait: TurnWaiting, by: str = "") -> None:
         """End this wait, if it is the one that the turn is in."""
@@ -222,8 +222,7 @@ class Turn:
             self._asking_since = time.time()
             self._changed.unpark_all()
         elif not self.progress.requests and self._asking_since is not None:
-            self.deadline = self.deadline and self.deadline + time.time() - self._asking_since
-            self._asking_since = None
+            self.deadline, self._asking_since = self.progress.deadline, None
             self._changed.unpark_all()
         move: Move = "wait" if self.progress.requests or self.progress.wait else "wake"
         if allows(self._phase, move):
@@ -243,7 +242,7 @@ class Turn:
             await self.until(lambda: request_id not in self.requests)
         finally:
             if request_id in self.requests and self.is_active and not self._leaves_log_open:
-                self._append(RequestClosed(request_id))
+                self.close_request(request_id)
         if request_id not in self._answers:
             raise Fenced
         return self._answers.pop(request_id)
@@ -258,12 +257,17 @@ class Turn:
         if granted:
             (self.session.grants.of_project if answer == "allow_project" else self.session.grants).add(granted)
         refusal = (reason or "the user said no") if answer == "deny" and (is_approval or reason is not None) else None
-        self._append(closed := RequestClosed(request_id, answer, refusal))
-        self._answers[request_id] = closed
+        self._answers[request_id] = self.close_request(request_id, answer, refusal)
         self._changed.unpark_all()
         for other in list(self.requests) if granted else ():
             if (rules := self._opened(other).rules) and set(rules) <= set(granted):
                 self.answer(other, "allow_once", None)
+
+    def close_request(self, request_id: str, answer: str | None = None, refusal: str | None = None) -> RequestClosed:
+        """Without an answer, it is withdrawn."""
+        deadline = self.deadline and self._asking_since and self.deadline + time.time() - self._asking_since
+        self._append(closed := RequestClosed(request_id, answer, refusal, deadline))
+        return closed
 
     def _opened(self, request_id: str) -> RequestOpened:
         opened = self.requests[request_id].event
