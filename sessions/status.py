@@ -6,14 +6,17 @@ from typing import Literal
 import trio
 
 from protocol import VERSION
-from protocol.methods import EnvironmentStatus, Status
+from protocol.methods import EnvironmentStatus, PrivateHome, Status
 from sessions.cache.cache import Cache
 from sessions.cache.entries import CacheEntry
 from sessions.inbox import state_of
 from sessions.services import Services
+from sessions.tools.shell.temp import disk_use, private_homes
 from sessions.turns.runner import Runner
 
 MEMORY_FRESH_S = 1.0  # measuring costs about a millisecond per process, so a client that polls gets a recent figure
+HOMES_SHARE = 0.02  # of the time, at most, goes to measuring private homes: a cache may hold 100,000 files
+HOMES_PATIENCE_S = 0.5  # after this a status gives the sizes as they were last measured
 
 
 class StatusSampler:
@@ -24,14 +27,18 @@ class StatusSampler:
         self._started = trio.current_time()
         self._memory: dict[int, int] = {}
         self._measured_at = float("-inf")
-        self._measured_workers: set[int | None] = set()
+        self._measured_processes: set[int | None] = set()
+        self._home_bytes: dict[str, int] = {}
+        self._homes_due = float("-inf")
 
     async def sample(self) -> Status:
         services, entries = self._services, self._cache.entries
-        workers = {entry.environment.variables.pid for entry in entries.all()}
-        if workers != self._measured_workers or trio.current_time() - self._measured_at > MEMORY_FRESH_S:
+        homes = await self._homes()
+        environments = [entry.environment for entry in entries.all()]
+        processes = {pid for each in environments for pid in (each.variables.pid, *each.toolbox.shell.pids())}
+        if processes != self._measured_processes or trio.current_time() - self._measured_at > MEMORY_FRESH_S:
             self._memory = await self._cache.reaper.memory()
-            self._measured_at, self._measured_workers = trio.current_time(), workers
+            self._measured_at, self._measured_processes = trio.current_time(), processes
         now = trio.current_time()
         return Status(
             pid=os.getpid(),
@@ -40,6 +47,7 @@ class StatusSampler:
             store=services.store.database.path,
             store_bytes=services.store.database.size(),
             checkpoint_bytes=services.checkpoints.disk_bytes(),
+            homes=homes,
             memory_bytes=sum(self._memory.values()),
             memory_budget_bytes=services.config.settings.cache.rss_budget_mb << 20,
             confinement=services.forks.confinement,
@@ -47,6 +55,24 @@ class StatusSampler:
             outstanding=entries.outstanding,
             environments=[self._describe(entry, now) for entry in entries.all()],
         )
+
+    async def _homes(self) -> list[PrivateHome]:
+        folders = private_homes(self._services.paths)
+        if folders and trio.current_time() >= self._homes_due:
+            self._homes_due, measured = float("inf"), trio.Event()
+            self._services.spawn(self._measure_homes, list(folders.values()), measured)
+            with trio.move_on_after(HOMES_PATIENCE_S):
+                await measured.wait()
+        return [
+            PrivateHome(project, os.path.join(folder, "home"), self._home_bytes.get(folder))
+            for project, folder in sorted(folders.items())
+        ]
+
+    async def _measure_homes(self, folders: list[str], measured: trio.Event) -> None:
+        began = trio.current_time()
+        self._home_bytes = await trio.to_thread.run_sync(lambda: {folder: disk_use(folder) for folder in folders})
+        self._homes_due = began + (trio.current_time() - began) / HOMES_SHARE
+        measured.set()
 
     def _describe(self, entry: CacheEntry, now: float) -> EnvironmentStatus:
         session, pid = entry.session, entry.environment.variables.pid

@@ -8,6 +8,7 @@ Invariants:
    a turn that arrives meanwhile waits, then finds the entry kept for it.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Literal
@@ -64,10 +65,11 @@ class Reaper:
         return await self.evict(self._idle()[: self.excess], "cap")
 
     async def memory(self) -> dict[int, int]:
-        """The proportional set size of the daemon, its fork server, its workers and its MCP servers, by pid."""
+        """The proportional set size of the daemon, its fork server, workers, jails and MCP servers, by pid."""
         workers = [entry.environment.variables.pid for entry in self._entries.all()]
         own = [pid for pid in (self._services.forks.pid, *workers) if pid is not None]
-        return await trio.to_thread.run_sync(_proportional_sizes, own, self._services.tools.server_pids())
+        jails = [pid for entry in self._entries.all() for pid in entry.environment.toolbox.shell.pids()]
+        return await trio.to_thread.run_sync(_proportional_sizes, own, [*jails, *self._services.tools.server_pids()])
 
     async def evict(self, entries: Iterable[CacheEntry], cause: Cause) -> int:
         """Evict those of the entries that are free. Evictions that have begun go on if the caller is cancelled."""
@@ -114,14 +116,17 @@ class Reaper:
         self._services.count(f"evictions.{cause}")
 
 
-def _proportional_sizes(pids: Iterable[int], trees: Iterable[int]) -> dict[int, int]:
+def _proportional_sizes(pids: Iterable[int], trees: list[int]) -> dict[int, int]:
     """Of this process, of `pids`, and of `trees` with their descendants. Pages that workers share count once."""
     import psutil  # late: a daemon without sessions never measures
 
     wanted, sizes = {psutil.Process().pid, *pids}, {}
-    for root in trees:
-        with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
-            wanted |= {root, *(child.pid for child in psutil.Process(root).children(recursive=True))}
+    children = defaultdict(list)
+    for process in psutil.process_iter(["ppid"]) if trees else ():
+        children[process.info["ppid"]].append(process.pid)
+    while trees:
+        wanted.add(pid := trees.pop())
+        trees += children.pop(pid, ())
     for pid in wanted:
         with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
             sizes[pid] = psutil.Process(pid).memory_full_info().pss

@@ -10,7 +10,7 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 
 import trio
 
@@ -43,6 +43,7 @@ class SecretFiles:
         self._secrets = secrets
         self._folders: dict[str, Stamp] = {}
         self._files: dict[str, Stamp] = {}
+        self.holders: frozenset[str] = frozenset()  # the files in which secrets were found
         self._key_files = 0
         self._next_sweep = 0.0
         self._looking = trio.Lock()
@@ -104,7 +105,9 @@ class SecretFiles:
 
     def _learn(self, paths: list[str]) -> None:
         if paths:
-            self._secrets.learn([secret for path in paths for secret in _secrets_in(path)])
+            found = {path: list(_secrets_in(path)) for path in paths}
+            self._secrets.learn(chain.from_iterable(found.values()))
+            self.holders = self.holders.difference(found).union(filter(found.get, found))
 
 
 def _secrets_in(path: str) -> Iterator[Secret]:

@@ -193,7 +193,6 @@ class Shell:
         job = self._jobs.get(id)
         if not job:
             raise ToolError(f"there is no job {id}; this session has: {', '.join(map(str, self._jobs)) or 'none'}")
-        self.attend(context)
         if kill:
             await context.before_side_effect()
             await job.stop()

@@ -81,7 +81,7 @@ class LiveOutput:
             self._quiet.cancel()
 
     async def send(
-        self, context: ToolContext, action_id: str, learn_secrets: Callable[[], Awaitable[None]], end: trio.Event
+        self, context: ToolContext, action_id: str, learn_secrets: Callable[[], Awaitable[object]], end: trio.Event
     ) -> None:
         """Until `end`. `action.ended` has the last of the output."""
         redactor, sent = StreamRedactor(context.secrets), 0

@@ -1,9 +1,16 @@
-"""Where the folders lie that jails keep between commands."""
+"""The folders that jails keep between commands: where they lie, their size, and their removal."""
 
 import hashlib
 import os
+import shutil
+import stat
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+
+import trio
 
 from protocol.paths import Paths
+from sessions.policy.projects import project_of
 
 
 def jail_folder(paths: Paths, *names: str) -> str:
@@ -19,3 +26,59 @@ def project_folder(paths: Paths, project: str) -> str:
     """Holds the project's private home as `home`, and its path in the file `project`."""
     digest = hashlib.sha256(os.fsencode(project)).hexdigest()[:16]
     return jail_folder(paths, "projects", f"{os.path.basename(project)[:40]}-{digest}")
+
+
+def private_homes(paths: Paths) -> dict[str, str]:
+    """The folder of each project that has one."""
+    found = {}
+    for folder in _children(jail_folder(paths, "projects")):
+        with suppress(OSError), open(os.path.join(folder, "project"), "rb") as mark:
+            found[os.fsdecode(mark.read())] = folder
+    return found
+
+
+def disk_use(folder: str) -> int:
+    total = 0
+    with suppress(RecursionError):
+        for parent, _, names in os.walk(folder):
+            trio.from_thread.check_cancelled()
+            for name in names:
+                with suppress(OSError):
+                    total += os.lstat(os.path.join(parent, name)).st_blocks * 512
+    return total
+
+
+async def remove_temp(paths: Paths, session_id: str) -> None:
+    if os.path.isdir(temp := session_temp(paths, session_id)):
+        await trio.to_thread.run_sync(remove_tree, temp)
+
+
+async def remove_unused(paths: Paths, sessions: Callable[[], Iterable[tuple[str, str]]]) -> None:
+    """`sessions` gives the id and the folder of each. It is asked after the listing, so a new one loses nothing."""
+    temps, homes = await trio.to_thread.run_sync(lambda: (_children(jail_folder(paths, "tmp")), private_homes(paths)))
+    if temps or homes:
+        await trio.to_thread.run_sync(_remove_unused, temps, homes, dict(sessions()))
+
+
+def _remove_unused(temps: Collection[str], homes: dict[str, str], sessions: dict[str, str]) -> None:
+    for temp in temps:
+        if os.path.basename(temp).partition(".")[0] not in sessions:
+            remove_tree(temp)
+    in_use = {project_of(folder) for folder in set(sessions.values()) if os.path.isdir(folder)}
+    for project in homes.keys() - in_use:
+        remove_tree(homes[project])
+
+
+def _children(folder: str) -> list[str]:
+    return [os.path.join(folder, name) for name in os.listdir(folder)] if os.path.isdir(folder) else []
+
+
+def remove_tree(folder: str) -> None:
+    """Best effort. Build tools leave folders that are read-only."""
+    with suppress(OSError, RecursionError):
+        os.chmod(folder, 0o700)
+        for parent, names, _ in os.walk(folder):
+            for path in (os.path.join(parent, name) for name in names):
+                if stat.S_ISDIR(mode := os.lstat(path).st_mode) and mode & 0o700 != 0o700:
+                    os.chmod(path, 0o700)
+        shutil.rmtree(folder)

@@ -65,6 +65,7 @@ class Proxy:
         self._nursery = nursery
         self.environ: Mapping[str, str] = {}  # names the user's own proxy
         self._policy: Policy | None = None
+        self._turn_id = ""
         self._approve: Callable[[Action, Decision], Awaitable[None]] | None = None
         self._approvals: dict[tuple[str, ...], Approval] = {}
         self._visits: weakref.WeakSet[Visit] = weakref.WeakSet()
@@ -73,7 +74,7 @@ class Proxy:
 
     def attend(self, context: ToolContext) -> Visit:
         """From now on this turn's rules hold, and its user is asked."""
-        same_turn = context.policy is self._policy
+        same_turn, self._turn_id = context.turn_id == self._turn_id, context.turn_id
         self._approvals = {
             rules: approval
             for rules, approval in self._approvals.items()

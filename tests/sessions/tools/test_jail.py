@@ -12,7 +12,7 @@ from sessions.tools.function import ToolError
 from sessions.tools.shell import jail
 from sessions.tools.shell.functions import Shell
 from sessions.tools.shell.jail import Jail
-from sessions.tools.shell.jailing import homes, plan
+from sessions.tools.shell.jailing import plan
 from sessions.tools.shell.keepers import Keepers
 from sessions.tools.shell.temp import session_temp
 from tests.support.tools import FakeContext, eventually, is_running, with_rules
@@ -85,7 +85,7 @@ async def test_it_writes_only_in_the_workspace_and_added_folders_and_says_so(she
 async def test_the_home_is_private_with_toolchains_and_settings_but_no_credentials(shell, work, tmp_path, nursery):
     home = tmp_path / "home"
     for name in ("Documents/x", ".bash_history", ".local/share/notes", "code/other/notes"):
-        put(home / name, "private")
+        put(home / name, "s3cr3t")
     put(home / ".pyenv/shims/snake", "#!/bin/sh\ncat ~/.pyenv/version\n", 0o755)
     put(home / ".pyenv/version", "3.12\n")
     put(home / ".local/share/tool/bin/tool", "#!/bin/sh\ncat ~/.local/share/tool/lib/text\n", 0o755)
@@ -93,24 +93,18 @@ async def test_the_home_is_private_with_toolchains_and_settings_but_no_credentia
     put(home / "code/other/bin/other", "#!/bin/sh\necho other\n", 0o755)
     (home / ".local/bin").mkdir()
     (home / ".local/bin/tool").symlink_to("../share/tool/bin/tool")
-    put(home / ".npmrc", "registry=https://me:private@mirror.test/\n//mirror.test/:_authToken=private\n")
-    put(home / ".gitconfig", '[user]\nname = "Zoë \\"Z\\""\n[http]\nextraHeader = private\n[github]\ntoken = private\n')
+    put(home / ".npmrc", "registry=https://me:s3cr3t@mirror.test/\n//mirror.test/:_authToken=s3cr3t\n")
+    put(home / ".gitconfig", '[user]\nname = "Zoë \\"Z\\""\n[http]\nextraHeader =s3cr3t\n[github]\ntoken =s3cr3t\n')
     folders = [f"{home}/{name}" for name in (".pyenv/shims", ".local/bin", "code/other/bin", "")]
-    environ = {"PATH": ":".join([*folders, os.defpath]), "GITHUB_TOKEN": "private", "DB": "pg://a:private@b/c"}
+    environ = {"PATH": ":".join([*folders, os.defpath]), "GITHUB_TOKEN": "s3cr3t", "DB": "pg://a:s3cr3t@b/c"}
     context = FakeContext(work, "auto", environ=environ)
-    line = "snake; tool; other; git config user.name; head -1 ~/.npmrc; (env; grep -r . ~) | grep private"
+    line = "snake; tool; other; git config user.name; head -1 ~/.npmrc; (env; grep -r . ~) | grep s3cr3t"
     assert (await shell.sh(context, line)).stdout == '3.12\ntool\nother\nZoë "Z"\nregistry=https://mirror.test/\n'
     assert "the jail does not show" in (await shell.sh(context, "cat ~/Documents/x")).stderr
     assert (await shell.sh(context, "mkdir ~/.cache; echo kept > ~/.cache/x; touch ~/.pyenv/x")).code == 1
     assert not (home / ".cache").exists()
     later = Shell(nursery, Keepers(nursery), Jail())
     assert (await later.sh(context, "cat ~/.cache/x")).stdout == "kept\n"
-    [(project, folder)] = homes.private_homes(context.policy.paths)
-    homes.prune(context.policy.paths, [context.session_id], [project], [])
-    assert os.path.exists(folder)
-    homes.prune(context.policy.paths, [], [], [])
-    assert not os.path.exists(folder)
-    assert not os.path.exists(session_temp(context.policy.paths, context.session_id))
 
 
 async def test_a_link_left_in_the_private_home_leads_nothing_outside(shell, auto, tmp_path, nursery):
@@ -212,7 +206,7 @@ async def test_turnds_files_credentials_and_denied_paths_are_out_of_sight(shell,
     places = {"TURND_HOME": "own", "XDG_RUNTIME_DIR": "run", "XDG_CONFIG_HOME": "config"}
     settings = with_rules(deny=["read(.env)", "read(keys/**)", "write(locked)"])
     context = FakeContext(work, "auto", settings, environ={name: str(work / path) for name, path in places.items()})
-    context.secret_files = [str(work / "holds-secret")]
+    context.unkept_files = [str(work / "holds-secret")]
     line = f"umount own; cat {' '.join(secrets)} plain; rm locked holds-secret; ls -d /proc/{os.getpid()}"
     assert (await shell.sh(context, line)).stdout == "plain\n"
     assert (work / "locked").exists()

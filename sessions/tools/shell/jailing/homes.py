@@ -1,17 +1,14 @@
-"""The private home of each project: the user's settings in it, less their credentials; its size; its removal."""
+"""The private home of each project: the user's settings in it, less their credentials."""
 
 import os
 import re
-import shutil
-import stat
 import subprocess
-import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from protocol.paths import Paths
 from sessions.tools.shell.jail import system_program
-from sessions.tools.shell.temp import jail_folder, project_folder
+from sessions.tools.shell.temp import project_folder
 
 # Where package managers find their mirrors.
 SETTINGS = (
@@ -26,7 +23,6 @@ LEFT_OUT_OF_GIT = re.compile(
     r"|.*\.(extraheader|cookiefile|proxy|gpgsign|fsmonitor)"
 )
 GIT_FILES = ("core.excludesfile", "core.attributesfile", "core.hookspath", "commit.template")
-UNUSED_SECONDS = 30 * 86_400
 
 
 def furnish(paths: Paths, project: str, home: str, workspace: str, environ: Mapping[str, str]) -> list[str]:
@@ -35,7 +31,7 @@ def furnish(paths: Paths, project: str, home: str, workspace: str, environ: Mapp
     private = os.path.join(folder, "home")
     os.makedirs(folder, 0o700, exist_ok=True)
     os.makedirs(private, 0o700, exist_ok=True)
-    with open(os.path.join(folder, "project"), "wb") as mark:  # its time says when the home was last used
+    with open(os.path.join(folder, "project"), "wb") as mark:
         mark.write(os.fsencode(project))
     for name in SETTINGS:
         with suppress(OSError), open(os.path.join(home, name), errors="surrogateescape") as theirs:
@@ -94,46 +90,3 @@ def _put(root: str, relative: str, text: str) -> None:
             os.rename(draft, os.path.basename(relative), dst_dir_fd=folder)
     except OSError:  # a command has put a folder there, or locked the one above; that is its own loss
         os.unlink(draft)
-
-
-def private_homes(paths: Paths) -> list[tuple[str, str]]:
-    """Each project that has one, with the folder that holds it."""
-    found = []
-    for folder in _children(jail_folder(paths, "projects")):
-        with suppress(OSError), open(os.path.join(folder, "project"), "rb") as mark:
-            found.append((os.fsdecode(mark.read()), folder))
-    return sorted(found)
-
-
-def disk_use(folder: str) -> int:
-    total = 0
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with suppress(OSError):
-                total += os.lstat(os.path.join(parent, name)).st_blocks * 512
-    return total
-
-
-def prune(paths: Paths, sessions: Collection[str], projects: Collection[str], live: Collection[str]) -> None:
-    """Remove what belongs to none of `sessions` and `projects`, and homes long unused but for those of `live`."""
-    for folder in _children(jail_folder(paths, "tmp")):
-        if os.path.basename(folder).partition(".")[0] not in sessions:
-            remove_tree(folder)
-    for project, folder in private_homes(paths):
-        is_old = os.path.getmtime(os.path.join(folder, "project")) < time.time() - UNUSED_SECONDS
-        if project not in live and (is_old or project not in projects or not os.path.isdir(project)):
-            remove_tree(folder)
-
-
-def _children(folder: str) -> list[str]:
-    return [os.path.join(folder, name) for name in os.listdir(folder)] if os.path.isdir(folder) else []
-
-
-def remove_tree(folder: str) -> None:
-    """Best effort. Build tools leave folders that are read-only."""
-    with suppress(OSError, RecursionError):
-        for parent, names, _ in os.walk(folder):
-            for path in (os.path.join(parent, name) for name in names):
-                if stat.S_ISDIR(mode := os.lstat(path).st_mode) and mode & 0o700 != 0o700:
-                    os.chmod(path, 0o700)
-        shutil.rmtree(folder)

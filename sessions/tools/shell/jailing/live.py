@@ -20,7 +20,6 @@ from sessions.tools.shell.environ import jail_environ
 from sessions.tools.shell.jail import Jail
 from sessions.tools.shell.jailing.gitcopy import GitCopy, Refusal
 from sessions.tools.shell.jailing.hints import UNJAILED, hint
-from sessions.tools.shell.jailing.homes import remove_tree
 from sessions.tools.shell.jailing.loopback import Loopback
 from sessions.tools.shell.jailing.mounts import Mount, Mounts
 from sessions.tools.shell.jailing.plan import Plan, basis
@@ -28,6 +27,7 @@ from sessions.tools.shell.jailing.repositories import SET_ASIDE, Repository, set
 from sessions.tools.shell.jailing.survey import Survey
 from sessions.tools.shell.jailing.view import View
 from sessions.tools.shell.keepers import Child, Keepers, spawn
+from sessions.tools.shell.temp import remove_tree
 from sessions.tools.web.proxy import Visit
 
 IDLE_SECONDS = 120  # a view costs 8 MB to keep and 40 ms to start
@@ -257,7 +257,7 @@ class LiveJail:
             return policy.denied_paths(kind) + (policy.denied_files(kind) or [])
 
         def build() -> Mounts:
-            kept = [*policy.guarded, *denied("write")]
+            kept = [*policy.guarded, *denied("write"), *context.unkept_files]
             return plan.mounts(self._survey, place == "readonly", policy.readable, kept, denied("read"))
 
         is_quick = len(self._survey.repositories) < 8 and not context.settings.permissions.deny

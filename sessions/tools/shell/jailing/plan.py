@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 
 from sessions.policy.policy import PROTECTED_NAMES, is_within
+from sessions.policy.projects import project_of
 from sessions.tools.function import ToolContext
 from sessions.tools.shell.jailing import homes
 from sessions.tools.shell.jailing.mounts import PYTHON, SYSTEM, SYSTEM_CREDENTIALS, Mount, Mounts
@@ -43,12 +44,13 @@ class Plan:
         if self.named_home in ("/", "/tmp"):
             self.named_home = "/run/turnd/home"
         self.home = os.path.realpath(self.named_home)
-        self.project_folder = project_folder(policy.paths, context.project)
+        project = project_of(context.project)
+        self.project_folder = project_folder(policy.paths, project)
         self.private_home = os.path.join(self.project_folder, "home")
         self.temp = session_temp(policy.paths, context.session_id)
         self.root = policy.repository
         os.makedirs(self.temp, 0o700, exist_ok=True)
-        git_files = homes.furnish(policy.paths, context.project, self.home, self.workspace, environ)
+        git_files = homes.furnish(policy.paths, project, self.home, self.workspace, environ)
         if is_within(config := os.path.realpath(policy.paths.config_dir), self.workspace):
             os.makedirs(config, 0o700, exist_ok=True)  # or a command could make it
         self._git_files = [os.path.normpath(os.path.join(self.root, path)) for path in git_files if path]
