@@ -272,6 +272,14 @@ class EnvironmentStatus(Result):
     files: list[FileStat]
 
 
+class PrivateHome(Result):
+    """What a project's jailed commands see as the home folder."""
+
+    project: str
+    path: str
+    bytes: int | None  # null until it has been measured
+
+
 class Status(Result):
     pid: int
     version: str
@@ -279,7 +287,8 @@ class Status(Result):
     store: str
     store_bytes: int
     checkpoint_bytes: int
-    memory_bytes: int  # PSS of the daemon, its workers and its MCP servers
+    homes: list[PrivateHome]
+    memory_bytes: int  # PSS of the daemon, its workers, its jails and its MCP servers
     memory_budget_bytes: int  # 0: no budget
     confinement: dict[str, bool] | None  # by layer; null until a worker has run
     queued: int

@@ -1,7 +1,7 @@
 """What a host function is, and the one object through which it reaches its turn."""
 
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Protocol
 
@@ -48,6 +48,7 @@ class ToolContext(Protocol):
     """Once the turn has ended, every method here raises, so a late tool changes nothing."""
 
     session_id: str
+    turn_id: str
     workspace: str  # absolute, with no symlink in it
     project: str  # the original checkout if `workspace` is the session's own worktree, and otherwise `workspace`
     writable: Sequence[str]  # more folders that the session may write
@@ -59,6 +60,10 @@ class ToolContext(Protocol):
     settings: Settings
     policy: Policy
     secrets: Secrets
+
+    @property
+    def unkept_files(self) -> Sequence[str]:
+        """Files that hold secrets, so that the latest checkpoint has no copy of them."""
 
     def emit(self, event: Event) -> None: ...
 
@@ -77,8 +82,8 @@ class ToolContext(Protocol):
     def redact(self, text: str) -> str:
         """Events are redacted anyway. This is for text about to be clipped: half a secret is not recognised."""
 
-    async def learn_secrets(self, naming: str = "", cwd: str | None = None) -> None:
-        """Learn from the dotenv and key files that are new or changed, and from those that a path or command names."""
+    async def learn_secrets(self, naming: str = "", cwd: str | None = None) -> Collection[str]:
+        """Learn from dotenv and key files, and from those that a path or command names. Returns all that hold any."""
 
     async def approve(self, action: Action, decision: Decision) -> None:
         """Wait for a person, with the clock stopped. Raises ToolError if they refuse."""
@@ -151,7 +156,8 @@ async def performing(
     context.emit(ActionStarted(action))
     try:
         await authorize(context, action, decision)
-        await context.before_side_effect(action, unsaved)
+        if decision.place != "readonly":  # where the kernel lets it change nothing
+            await context.before_side_effect(action, unsaved)
         yield report
     except BaseException as error:
         report.failed = True

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import count
@@ -115,7 +115,7 @@ class CallContext:
         self.budget: Budget | None = None  # of a cell, once it runs
         self.preapproved = False  # by a hook: the call itself, and not what its command goes on to ask for
         self.replayed = call_id in turn.progress.calls
-        self.session_id = turn.session.id
+        self.session_id, self.turn_id = turn.session.id, turn.id
         self.workspace = turn.session.record.workspace
         self.project = turn.session.record.project or self.workspace
         self.seen: function.SeenFiles = SeenFiles(shared.services.store.database, turn.session.record.number)
@@ -123,6 +123,10 @@ class CallContext:
         self.environ, self.settings, self.policy = shared.environ, shared.settings, shared.policy()
         self.secrets = shared.services.secrets
         self.umask, self.editor = shared.caller.umask, shared.caller.editor
+
+    @property
+    def unkept_files(self) -> Sequence[str]:
+        return self._shared.changes.secret_files
 
     def action_id(self) -> str:
         """A direct call that is run again gives its actions the same ids."""
@@ -141,9 +145,10 @@ class CallContext:
     def redact(self, text: str) -> str:
         return self._shared.services.secrets.redact(text)
 
-    async def learn_secrets(self, naming: str = "", cwd: str | None = None) -> None:
+    async def learn_secrets(self, naming: str = "", cwd: str | None = None) -> Collection[str]:
         roots = (self.policy.repository, *self.policy.writable)
         await self._shared.secret_files.look(roots, naming, cwd or self.workspace, self.policy.paths.home)
+        return self._shared.secret_files.holders
 
     def extend_clock(self, ms: int) -> None:
         if self.budget is not None:

@@ -37,7 +37,8 @@ class FakeContext:
     """
 
     def __init__(self, workspace, mode="ask", settings=None, answers=(), environ=None, secrets=None):
-        self.session_id = "test-session"
+        self.session_id, self.turn_id = "test-session", "turn_" + os.urandom(8).hex()
+        self.unkept_files = []
         self.workspace = os.path.realpath(workspace)
         self.project = self.workspace
         self.writable = ()
@@ -94,7 +95,9 @@ class FakeContext:
         return self.secrets.redact(text)
 
     async def learn_secrets(self, naming="", cwd=None):
-        await SecretFiles(self.secrets).look([self.workspace], naming, cwd or self.workspace, self.environ["HOME"])
+        files = SecretFiles(self.secrets)
+        await files.look([self.workspace], naming, cwd or self.workspace, self.environ["HOME"])
+        return files.holders
 
     async def approve(self, action, decision):
         self._check_fence()
