@@ -2,7 +2,7 @@
 
 Invariants:
 1. The reaper only tries locks, so it never touches an environment that a turn holds or waits for.
-   A session with a live background job is not idle either.
+   A session with a live background job is not idle either, nor one whose parked turn may yet read a job's output.
 2. Variables are saved before their worker goes. If the store cannot take them, the entry stays.
 3. Each eviction is a task of its own that holds the entry's lock: a frozen worker delays no other eviction, and
    a turn that arrives meanwhile waits, then finds the entry kept for it.
@@ -96,6 +96,7 @@ class Reaper:
             if (entry.condemned or not entry.lock.held)
             and not self._entries.is_wanted(entry)
             and not entry.environment.toolbox.jobs()
+            and not (entry.environment.toolbox.shell.remembers_jobs and entry.session.log.open_turns())
         ]
         return sorted(idle, key=lambda entry: entry.idle_since)
 

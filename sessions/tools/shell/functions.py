@@ -13,6 +13,7 @@ from msgspec import Meta, Struct
 from protocol.events import Action
 from protocol.methods import JobStatus
 from sessions.policy.decision import Decision, Place
+from sessions.policy.policy import Policy
 from sessions.settings.schema import DAY_MS
 from sessions.tools.clipping import clip
 from sessions.tools.files.disk import is_in_temp, locate, worded
@@ -94,6 +95,10 @@ class Shell:
 
     def jobs(self) -> list[JobStatus]:
         return [JobStatus(id, job.text) for id, job in self._jobs.items() if not job.gone.is_set()]
+
+    @property
+    def remembers_jobs(self) -> bool:
+        return bool(self._jobs)
 
     def pids(self) -> list[int]:
         """The root of each tree of processes in the jail."""
@@ -229,13 +234,13 @@ class Shell:
         state = SavedShell(saved, self._last_job, live.hand_over(keep) if live else None)
         return msgspec.to_builtins(state, str_keys=True), descriptors
 
-    def take_over(self, state: Any, descriptors: list[int]) -> None:
-        """On a new shell, which then owns the descriptors."""
+    def take_over(self, state: Any, descriptors: list[int], policy: Policy) -> None:
+        """On a new shell, which then owns the descriptors. Connections go by `policy` until a turn attends."""
         saved = msgspec.convert(state, SavedShell, str_keys=True)
         self._last_job = saved.last_job
         live = self._jailed() if saved.jail else None
         if live and saved.jail:
-            live.take_over(saved.jail, descriptors)
+            live.take_over(saved.jail, descriptors, policy)
         for each in saved.runs:
             run = Run.restored(each.command)
             run.cwd, run.is_told = each.cwd, each.is_told

@@ -84,6 +84,10 @@ class Proxy:
         self._visits.add(visit := Visit(self))
         return visit
 
+    def go_by(self, policy: Policy, environ: Mapping[str, str]) -> None:
+        """For jobs that have outlived a restart. Nobody is asked until a turn attends."""
+        self._policy, self.environ = policy, environ
+
     @property
     def open_approvals(self) -> list[Approval]:
         return [approval for approval in self._approvals.values() if not approval.answered.is_set()]

@@ -230,7 +230,7 @@ async def test_jobs_pass_to_the_next_daemon_with_their_jail_output_and_code(shel
     shell.kill()
     put(work / "go")
     successor = Shell(nursery, Keepers(nursery), Jail())
-    successor.take_over(json.loads(json.dumps(state)), descriptors)
+    successor.take_over(json.loads(json.dumps(state)), descriptors, auto.policy)
     for job in jobs:
         await successor.job_ended(job)
     assert ["exit code 7" in line for line in successor.news()] == [True, True]

@@ -14,7 +14,7 @@ import trio
 from msgspec import Struct
 
 from sessions.policy.decision import Place
-from sessions.policy.policy import is_within
+from sessions.policy.policy import Policy, is_within
 from sessions.tools.function import ToolContext
 from sessions.tools.shell.environ import jail_environ
 from sessions.tools.shell.jail import Jail
@@ -68,6 +68,7 @@ class SavedJail(Struct):
     current: int | None
     network: int
     proxy: int
+    proxy_environ: dict[str, str]
     brought_in: dict[int, int]
     opened: dict[int, int]
     roots: list[str]
@@ -207,6 +208,7 @@ class LiveJail:
             views.index(current) if current in views else None,
             copy(loopback.network),
             copy(loopback.proxy_listener.fileno()),
+            dict(loopback.proxy.environ),
             {port: copy(listener.fileno()) for port, listener in loopback.brought_in.items()},
             {port: copy(listener.fileno()) for port, listener in loopback.opened.items()},
             self._roots,
@@ -217,7 +219,7 @@ class LiveJail:
         self._end()
         return saved
 
-    def take_over(self, saved: SavedJail, descriptors: list[int]) -> None:
+    def take_over(self, saved: SavedJail, descriptors: list[int], policy: Policy) -> None:
         def listener(index: int) -> trio.socket.SocketType:
             return trio.socket.socket(fileno=descriptors[index])
 
@@ -226,6 +228,7 @@ class LiveJail:
         if saved.current is not None:
             self._current["jail"] = self.views[saved.current]
         self.loopback = Loopback(self._nursery, self._keepers, descriptors[saved.network])
+        self.loopback.proxy.go_by(policy, saved.proxy_environ)
         self.loopback.serve_proxy(listener(saved.proxy))
         for port, index in saved.brought_in.items():
             self.loopback.bring_in(port, listener(index))
