@@ -45,6 +45,13 @@ def _write_status(report: Json) -> None:
     if jobs := [(_label(each), str(job["id"]), job["command"]) for each in environments for job in each["jobs"]]:
         write("\n")
         write_table(("SESSION", "JOB", "COMMAND"), jobs)
+    if homes := report.get("homes"):
+        write("\n")
+        write_table(("PROJECT", "SIZE", "PRIVATE HOME"), [*map(_home_row, homes)])
+
+
+def _home_row(home: Json) -> tuple[str, ...]:
+    return home["project"], "-" if home["bytes"] is None else format_bytes(home["bytes"]), home["path"]
 
 
 def _status_row(environment: Json) -> tuple[str, ...]:
