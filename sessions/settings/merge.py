@@ -13,7 +13,7 @@ _DISPLACES: dict[str, dict[str, tuple[str, ...]]] = {
         "api_key_command": ("api_key_env", "auth_token_env"),
         "base_url": ("base_url_env",),
     },
-    "mcp": {"command": ("url", "headers"), "url": ("command", "args", "env")},
+    "mcp": {"command": ("url", "headers", "sse", "oauth"), "url": ("command", "args", "env")},
 }
 
 

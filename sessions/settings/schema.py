@@ -81,14 +81,30 @@ class CacheSettings(Table, frozen=True):
     reap_interval_ms: Annotated[int, Meta(ge=0, le=DAY_MS)] = 10_000
 
 
+class McpOauth(Table, frozen=True):
+    """For an authorization server that does not let turnd register itself."""
+
+    client_id: str | None = None
+    client_secret_env: str | None = None
+    private_key_file: str | None = None  # signs the client's assertions, in place of a secret
+    issuer: str | None = None  # the only authorization server that gets the client's credentials
+    client_metadata_url: str | None = None
+    callback_port: Annotated[int, Meta(ge=1, le=65_535)] | None = None
+    scopes: tuple[str, ...] | None = None
+    grant: Literal["authorization_code", "client_credentials", "jwt_bearer"] = "authorization_code"
+    assertion_file: str | None = None  # for jwt_bearer
+
+
 class McpServer(Table, frozen=True):
-    """Has `command` (stdio) or `url` (streamable HTTP)."""
+    """Has `command` (stdio) or `url` (HTTP)."""
 
     command: str | None = None
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
     url: str | None = None
     headers: dict[str, str] = {}
+    sse: bool = False  # the older HTTP+SSE transport, in place of streamable HTTP
+    oauth: McpOauth | None = None
 
 
 class ExtensionSettings(Table, frozen=True):

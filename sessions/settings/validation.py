@@ -10,7 +10,7 @@ from sessions.policy.rules import Permissions, check_rule
 from sessions.settings.errors import SettingsError
 from sessions.settings.faults import Fault, Place, schema_faults, spell, suggestion
 from sessions.settings.files import RawTable
-from sessions.settings.schema import Hook, McpServer, ProviderSettings, Settings
+from sessions.settings.schema import Hook, McpOauth, McpServer, ProviderSettings, Settings
 
 MOST_FAULTS_SHOWN = 10
 
@@ -104,11 +104,28 @@ def server_faults(name: str, server: McpServer) -> Iterator[Fault]:
         if server.args or server.env:
             yield at, "args and env go with command, not with url"
         yield from _header_faults(at, server.headers)
+        if server.oauth:
+            yield from _oauth_faults((*at, "oauth"), server.oauth)
     elif server.command is not None:
         if not server.command.strip():
             yield (*at, "command"), "must not be empty"
-        if server.headers:
-            yield at, "headers go with url, not with command"
+        if server.headers or server.sse or server.oauth:
+            yield at, "headers, sse and oauth go with url, not with command"
+
+
+def _oauth_faults(at: tuple[str, ...], oauth: McpOauth) -> Iterator[Fault]:
+    is_confidential = oauth.client_secret_env or oauth.private_key_file or oauth.grant != "authorization_code"
+    if is_confidential and not (oauth.client_id and oauth.issuer):
+        yield at, "a secret, a key or a grant needs client_id, and issuer: the authorization server that may get it"
+    if oauth.client_secret_env and oauth.private_key_file:
+        yield at, "set at most one of client_secret_env and private_key_file"
+    if oauth.client_secret_env and not _VARIABLE.fullmatch(oauth.client_secret_env):
+        yield (*at, "client_secret_env"), "must be the name of an environment variable"
+    if (oauth.grant == "jwt_bearer") != bool(oauth.assertion_file):
+        yield at, 'assertion_file and grant = "jwt_bearer" go together'
+    for key in ("issuer", "client_metadata_url"):
+        if (url := getattr(oauth, key)) is not None and not _is_url(url):
+            yield (*at, key), _A_URL
 
 
 def _is_url(text: str) -> bool:
