@@ -60,7 +60,7 @@ def _respond(args: Namespace, launcher: Launcher, having: str, answer: str, reas
     """Answer the chosen request, or else the oldest, among those that have the field `having`."""
     with Follower(launcher) as follower:
         follower.find(args.session if args.session or args.latest else _waiting_session(follower, args.request))
-        requests: list[Json] = follower.attach()["requests"]
+        requests: list[Json] = follower.attach(shows=False)["requests"]
         if args.request:
             requests = [request for request in requests if request["requestId"] == args.request]
             if not requests:

@@ -51,6 +51,9 @@ def folder(text: str) -> str:
     return os.path.abspath(text)
 
 
+add_dir = Option("--add-dir", action="append", default=[], type=folder, metavar="DIR", help="let it write there too")
+
+
 def json_schema(path: str) -> Json:
     try:
         with open(path, "rb") as file:
@@ -71,7 +74,7 @@ def json_schema(path: str) -> Json:
 @model
 @mode
 @Option("--allow", action="append", default=[], metavar="RULE", help="allow this for the turn; may be repeated")
-@Option("--add-dir", action="append", default=[], type=folder, metavar="DIR", help="let the session write there too")
+@add_dir
 @Option("--timeout", type=time_limit, metavar="TIME", help="fail the turn after so long, such as 90s or 30m")
 @Option("--max-steps", type=count, metavar="N", help="stop after so many requests to the model")
 @Option("--max-cost", type=dollars, metavar="DOLLARS", help="fail the turn once it has cost so much")
@@ -200,6 +203,7 @@ def attach(args: Namespace, launcher: Launcher) -> int:
 @worktree
 @model
 @mode
+@add_dir
 def chat(args: Namespace, launcher: Launcher) -> int:
     need_terminal("chat", "`turnd ask`")
     from daemon.cli.terminal.chat import chat
@@ -209,7 +213,7 @@ def chat(args: Namespace, launcher: Launcher) -> int:
         opened = _open(follower, args)
         if not (opened["model"] or args.model) and run_turnd("login") == DONE:
             opened["model"] = follower.open(follower.session_id)["model"]
-        return chat(follower, opened, args.mode, args.model)
+        return chat(follower, opened, args.mode, args.model, args.add_dir)
 
 
 def _say_how_to_answer(request: Json) -> None:

@@ -87,7 +87,10 @@ def describe_wait(waiting: Json) -> str:
 def describe_outcome(ended: Json) -> list[str]:
     """The files that a turn changed and what it cost, as far as there is something to say."""
     files, cost = ended.get("files", []), ended.get("usage", {}).get("cost")
-    facts = [f"{one_line(file['path'])} +{file['added']} -{file['removed']}" for file in files[:MOST_FILES_NAMED]]
+    facts = [
+        one_line(file["path"]) + f" +{file['added']} -{file['removed']}" * bool(file["added"] or file["removed"])
+        for file in files[:MOST_FILES_NAMED]
+    ]
     if len(files) > MOST_FILES_NAMED:
         facts.append(counted(len(files) - MOST_FILES_NAMED, "more file"))
     return [f"changed {', '.join(facts)}"] * bool(files) + [format_cost(cost)] * bool(cost)

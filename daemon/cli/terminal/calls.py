@@ -21,10 +21,12 @@ OUTPUT_LINES = 4
 FAILURE_LINES = 10
 TYPED_LINES = 50  # of the output of the user's own command
 DIFF_LINES = 30
+NEW_FILE_LINES = 10
 LIVE_LINES = 5
 MOST_RUNNING = 4  # that are listed
 MOST_FOLDS = 100
 _ONE_LINER = "one-liner"  # these follow each other with no gap
+_READ_VERBS = {"grep": "search", "glob": "list"}
 
 Fold = list[Callable[[], RenderableType]]  # drawn only if it is opened
 
@@ -94,14 +96,10 @@ class Calls:
         running = list(self._running.values())
         rows: list[RenderableType] = []
         for each in running[:MOST_RUNNING]:
-            heading = widgets.title(each.action | {"title": widgets.row(each.action["title"]).plain})
-            heading.no_wrap, heading.overflow = True, "ellipsis"
-            rows.append(widgets.Gutter("○ ", "cyan", heading))
+            rows.append(widgets.Gutter("○ ", "cyan", _title_row(each.action)))
             if end := each.output[-4096:].rstrip():
                 lines = end.split("\n")[-max(1, LIVE_LINES // len(running)) :]
-                shown = (widgets.plain(line.rstrip("\r").rpartition("\r")[2], "dim") for line in lines)
-                body = Text("\n", no_wrap=True, overflow="ellipsis").join(shown)
-                rows.append(widgets.Gutter("  └ ", "dim", body))
+                rows.append(widgets.glimpse("\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)))
         if len(running) > MOST_RUNNING:
             rows.append(Text(f"  and {len(running) - MOST_RUNNING} more", "dim"))
         return rows
@@ -121,10 +119,14 @@ class Calls:
         body: list[RenderableType] = []
         if self._typed_code:
             body += [widgets.output(output, "")] * bool(output and not self._typed_command)
-        elif output and not tool:
-            self._fold(call.fold, lambda: widgets.output(output))
-            if not call.acted:  # else it mostly repeats what its actions showed
-                body.append(widgets.output(widgets.brief(output, OUTPUT_LINES - 1, self._hint)))
+        elif not tool:
+            self._add_reads(call, ended.get("reads", []))
+            if output:
+                self._fold(call.fold, lambda: widgets.output(output))
+            if output and not call.acted:  # else it mostly repeats what its actions showed
+                body.append(widgets.glimpse(widgets.brief(output, OUTPUT_LINES - 1, self._hint)))
+        elif tool == "wait" and output:
+            body.append(widgets.glimpse(widgets.brief(output, OUTPUT_LINES, keep_end=True)))
         is_told = call.failure and error and (tool or call.failure in error["message"])
         if error and error["kind"] != "cancelled" and not is_told:
             message = error["message"] if tool else f"{error['kind']}: {error['message']}"
@@ -134,12 +136,19 @@ class Calls:
                 self._page.add(Group(*body), gap=False)
         elif not tool:
             self._add(Text.assemble(("Script", "bold"), (self._hint, "dim")), body, failed=bool(error))
-        elif tool != "wait" or body:  # a wait has an event of its own
+        else:
             target = target_of(call.started)
-            action = (
-                {"kind": "execute", "title": target} if tool == "sh" else {"kind": tool, "title": f"{tool} {target}"}
-            )
-            self._add(widgets.title(action), body, failed=bool(error))
+            kind, title = ("execute", target) if tool == "sh" else (tool, f"{tool} {target}")
+            self._add(widgets.title({"kind": kind, "title": title}), body, failed=bool(error))
+
+    def _add_reads(self, call: _Call, reads: list[str]) -> None:
+        """One row for each function that the cell read with."""
+        targets: dict[str, list[str]] = {}
+        for function, _, target in (read.partition(" ") for read in dict.fromkeys(reads)):
+            targets.setdefault(_READ_VERBS.get(function, function), []).append(target)
+        for verb, each in targets.items():
+            self._add(_title_row({"kind": "read", "title": f"{verb} {', '.join(each)}"}), [], failed=False)
+            call.acted = True
 
     def _end_action(self, running: _Running, ended: Json) -> None:
         action, failed, output = running.action, ended.get("failed", False), output_of(ended)
@@ -151,7 +160,8 @@ class Calls:
         if "diff" in action and not failed and not is_titled:
             lines, first = hunks(action["diff"]), action["diff"].get("line", 1)
             heading += tally(lines)
-            short = widgets.brief("\n".join(lines), DIFF_LINES, self._hint).split("\n")
+            most = DIFF_LINES if "oldText" in action["diff"] else NEW_FILE_LINES
+            short = widgets.brief("\n".join(lines), most + 1, self._hint).split("\n")
             body.append(Padding.indent(Hunks(short, first), 2))
             if short != lines:
                 self._fold(call.fold, lambda: Group(widgets.done(heading, failed=False), Hunks(lines, first)))
@@ -159,10 +169,13 @@ class Calls:
         if output and (failed or action["kind"] not in ("read", "search", "edit")):
             most = TYPED_LINES if self._typed_command else FAILURE_LINES if failed else OUTPUT_LINES
             end = widgets.brief(output, most, self._hint, keep_end=is_command)
-            is_error = failed and "exitCode" not in ended
-            body.append(widgets.output(end, "red" if is_error else "" if failed or self._typed_command else "dim"))
+            if failed or self._typed_command:
+                body.append(widgets.output(end, "red" if failed and "exitCode" not in ended else ""))
+            else:
+                body.append(widgets.glimpse(end))
             whole = max(output, running.output.rstrip("\n"), key=len)
-            if end != whole or widgets.brief(action["title"], 3) != action["title"]:
+            is_cut = end != whole or max(map(len, end.split("\n"))) > self._page.width - 4
+            if is_cut or widgets.brief(action["title"], 3) != action["title"]:
                 titled = widgets.done(widgets.title(action, len(action["title"])), failed=failed)
                 self._fold(call.fold, lambda: Group(titled, widgets.output(whole, "")))
         if code := ended.get("exitCode"):
@@ -171,3 +184,9 @@ class Calls:
             self._add(heading, body, failed=failed)
         elif body:
             self._page.add(Group(*body), gap=False)
+
+
+def _title_row(action: Json) -> Text:
+    heading = widgets.title(action | {"title": widgets.row(action["title"]).plain})
+    heading.no_wrap, heading.overflow = True, "ellipsis"
+    return heading

@@ -49,9 +49,9 @@ _STYLE = {
 }
 
 
-def chat(follower: Follower, opened: Json, mode: str | None, model: str | None) -> int:
+def chat(follower: Follower, opened: Json, mode: str | None, model: str | None, folders: list[str]) -> int:
     feed = Feed(Painter(), in_chat=True)
-    conversation = Conversation(follower, join(follower, opened, model), feed, mode)
+    conversation = Conversation(follower, join(follower, opened, model), feed, mode, folders)
     try:
         Screen(conversation).run()
     finally:
@@ -139,8 +139,8 @@ class Screen:
             return [("class:request", "To answer, first send or clear (Ctrl-U) what you were typing.")]
         if "action" not in request:
             return [("class:request", "Type a number or your own answer." if "choices" in request else "Your answer?")]
-        keys = {"y": "once"} | ({"a": "always", "p": "in this project"} if request.get("rules") else {})
-        keys |= ({"auto": "mode"} if self._conversation.offers_auto() else {}) | {"n": "[why] deny"}
+        keys = {"y": "once"} | ({"a": "always", "p": "in the project"} if request.get("rules") else {})
+        keys |= ({"auto": "switch to auto"} if self._conversation.offers_auto() else {}) | {"n": "[why] deny"}
         cue: StyleAndTextTuples = [("class:request", "Allow?")]
         for key, meaning in keys.items():
             cue += [("class:cue", f"  {key}"), ("", f" {meaning}")]
@@ -151,8 +151,7 @@ class Screen:
         facts = [one_line(conversation.model or "no model")]
         if usage := conversation.context:
             facts.append(f"{conversation.context_tokens / usage['contextWindow']:.0%} of context")
-        if conversation.has_spent:
-            facts.append("cost unknown" if conversation.cost is None else format_cost(conversation.cost))
+        facts.append("cost unknown" if conversation.cost is None else format_cost(conversation.cost))
         mode: StyleAndTextTuples = [(f"class:{conversation.mode}", f"  {conversation.mode}")]
         if running := conversation.running_mode:
             mode += [(f"class:{running}", f" (this turn: {running})")]

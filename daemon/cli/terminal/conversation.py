@@ -50,12 +50,13 @@ def join(follower: Follower, opened: Json, model: str | None = None) -> Joined:
 
 
 class Conversation:
-    def __init__(self, follower: Follower, joined: Joined, feed: Feed, mode: str | None) -> None:
+    def __init__(self, follower: Follower, joined: Joined, feed: Feed, mode: str | None, folders: list[str]) -> None:
         self.feed = feed
         self.page = feed.page
         self.thread = FollowerThread(follower, self._on_event, lambda message: self.page.remark(message, "red"))
         self.completer = ChatCompleter(joined.opened["session"]["workspace"])
         self.turn_mode = mode  # from `--mode`, which is for this chat's turns and does not stay with the session
+        self._folders = folders  # from `--add-dir`
         self.request: Json | None = None  # the one on the screen
         self._drawn_at = math.inf
         self.enter(joined)
@@ -67,7 +68,6 @@ class Conversation:
         self.model: str | None = joined.opened["model"]
         self.cost: float | None = self.session["cost"]
         self.context: Json | None = None  # the latest `usage` event that tells how full it is
-        self.has_spent = bool(self.cost)
         self.used = False
         self._session_mode: str = joined.opened["mode"]
         self._running_mode: str | None = None
@@ -137,7 +137,7 @@ class Conversation:
 
     def submit(self, turn: Json, give_back: Callable[[], None]) -> None:
         """`give_back` is called if the daemon refuses the turn."""
-        self.used, turn = True, {"mode": self.turn_mode} | turn
+        self.used, turn = True, {"mode": self.turn_mode, "addDirs": self._folders} | turn
         self.thread.send(lambda follower: follower.submit(turn), failed=give_back)
 
     def switch_mode(self, mode: str) -> None:
@@ -204,7 +204,8 @@ class Conversation:
         return True
 
     def relative(self, path: str) -> str:
-        return path.removeprefix(os.path.join(self.session["workspace"], ""))
+        inside = (os.path.join(folder, "") for folder in (self.session["workspace"], self.project))
+        return path.removeprefix(next(filter(path.startswith, inside), ""))
 
     def _on_event(self, event: Json) -> None:
         self.used = self.used or event["turnId"] is not None
@@ -218,10 +219,9 @@ class Conversation:
             case "turn.started" | "turn.mode":
                 self._running_mode = None if event["turnId"] in self._typed_code else event["mode"]
             case "usage":
-                self.has_spent = True
                 self.context = self.context if event.get("side") else event
-                if is_live and event.get("cost") is not None:
-                    self.cost = (self.cost or 0) + event["cost"]
+                if is_live and self.cost is not None:
+                    self.cost = None if event.get("cost") is None else self.cost + event["cost"]
             case "compacted" | "rewound":
                 self.context = None
             case "session.changed":
@@ -237,13 +237,6 @@ class Conversation:
             self.page.remark(f"The turn {event['status']}: {event['error']['message']}", "red")
         elif why := STOPPED_EARLY.get(event.get("stopReason", "")):
             self.page.remark(why)
-        if event.get("usage", {}).get("cost"):  # what task agents spent is in the session's total alone
-            params = {"cwd": self.project, "session": event["sessionId"]}
-            self.thread.send(lambda follower: follower.call("_turnd/open", params), self._learn_cost)
-
-    def _learn_cost(self, opened: Json) -> None:
-        if opened["session"]["sessionId"] == self.session["sessionId"]:
-            self.cost = opened["session"]["cost"]
 
     def _changed(self, event: Json) -> None:
         if mode := event.get("mode"):

@@ -13,7 +13,7 @@ from daemon.cli.output import sanitize
 
 MOST_PATCH_LINES = 3_000  # which take about half a second to draw
 _RANGE = re.compile(r"@@ -(\d+)\S* \+(\d+)")
-_STYLES = {"+": "green", "-": "red", " ": ""}
+_STYLES = {"+": "green", "-": "red", " ": "dim"}
 
 
 class Hunks:
@@ -52,6 +52,8 @@ class Hunks:
         """Where one line replaces another, what differs stands out."""
         sign, words = self._lines[index][0], self._lines[index][1:]
         text = Text(words, _STYLES[sign])
+        if sign == " ":
+            return text
         pair = index - (sign == "+")
         signs = "".join(line[:1] for line in self._lines[max(0, pair - 1) : pair + 3])
         if pair and re.fullmatch(r"[^-]-\+[^+]?", signs):

@@ -96,8 +96,8 @@ class Feed:
                 self._close_request(request, event.get("answer"))
             case "plan":
                 self.page.add(widgets.plan(event["entries"]))
-        if remark := remark_on(event):
-            self.page.remark(remark, "dim" if event.get("on") in ("job", "time") else "yellow")
+        if event.get("on") not in ("job", "time") and (remark := remark_on(event)):  # those end as a call
+            self.page.remark(remark)
 
     def present(self, request: Json) -> None:
         """Show all of the request that the user is about to answer."""
@@ -138,7 +138,8 @@ class Feed:
             if until := self._waiting.get("until"):
                 facts = [f"{_clock(until - time.time())} left"]
         details = " · ".join(facts + ["Esc cancels"] * self._in_chat)
-        return Text.assemble((mark, "cyan"), f" {activity} ", (details, "dim"), no_wrap=True, overflow="ellipsis")
+        details = f" ({details})" * bool(details)
+        return Text.assemble((mark, "cyan"), f" {activity}", (details, "dim"), no_wrap=True, overflow="ellipsis")
 
     def _call_back(self) -> None:
         if self._in_chat and self.running and time.monotonic() - self._attended_at >= LONG_SECONDS:

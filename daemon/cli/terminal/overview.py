@@ -96,14 +96,14 @@ def keys(session: Json) -> str:
     request: Json = next(iter(session["requests"]), {})
     offered = []
     if "action" in request:
-        offered += ["y approve", *["a always"] * bool(request.get("rules")), "n deny"]
+        offered += ["y allow", *["a always", "p project"] * bool(request.get("rules")), "n deny"]
     elif request:
         offered += [*["1-9 answer"] * ("choices" in request), "n decline"]
     if session["state"] in ("waiting", "running", "sleeping"):
         offered.append("c cancel")
     elif "updatedAt" in session:  # it is in the inbox
         offered.append("x dismiss")
-    return " · ".join([*offered, "d diff", "Enter attach", "q quit"])
+    return " · ".join([*offered, "d diff", "⏎ attach", "q quit"])
 
 
 def _about(session: Json) -> str | None:

@@ -19,6 +19,10 @@ class Page:
         self._painter = painter
         self._final: list[str] = []
 
+    @property
+    def width(self) -> int:
+        return self._painter.console.width
+
     def add(self, renderable: RenderableType, *, gap: bool = True, mark: str | None = None) -> None:
         """Make `renderable` final, after whatever of the reply is final already."""
         self._add_blocks(self.reply.settle())

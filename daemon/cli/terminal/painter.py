@@ -12,7 +12,10 @@ from daemon.cli.output import sanitize
 NARROWEST = 12  # below this, gutters and bullets would leave no room for the text itself
 
 # The terminal's own sixteen colours and no backgrounds, so that light and dark themes both work.
-_THEME = Theme({"markdown.code": "cyan", "markdown.block_quote": "none", "markdown.thread": "none"})
+_THEME = Theme(
+    {"markdown.code": "cyan", "markdown.block_quote": "none", "markdown.thread": "none"}
+    | {"markdown.h2": "bold magenta", "markdown.table.header": "bold", "markdown.table.border": "dim"}
+)
 
 
 class Painter:

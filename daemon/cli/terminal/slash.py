@@ -25,9 +25,10 @@ COMMANDS = {  # the argument, and what it does
     "/clear": ("", "start a new session"),
     "/resume": ("[SESSION]", "go to another session of this folder"),
     "/diff": ("[TURN]", "show what the session, or one turn, changed"),
-    "/undo": ("", "take back the newest turn that changed files"),
-    "/redo": ("", "take back the last undo"),
+    "/undo": ("[--force]", "take back the newest turn that changed files"),
+    "/redo": ("[--force]", "take back the last undo"),
     "/rewind": ("[TURN [files|chat]]", "go back to before a turn"),
+    "/merge": ("", "bring the worktree's work into the original checkout"),
     "/mode": ("[MODE]", "switch what is allowed without asking"),
     "/model": ("[MODEL]", "switch the model"),
     "/permissions": ("[remove RULE]", "list or remove the rules that you added"),
@@ -56,6 +57,7 @@ KEYS = {
 }
 _PURPOSES = {name: purpose for name, (_, purpose) in COMMANDS.items()}
 _COMMAND = re.compile(r"(/[\w:-]+)(?:\s+(.*))?", re.DOTALL)
+_REWIND = re.compile(r"(\d{1,9})(?:\s+(files|chat))?(\s+--force)?")
 
 
 class Input(Protocol):
@@ -136,16 +138,19 @@ class Interpreter:
             case "/clear" | "/resume", _:
                 conversation.switch_session(argument or None)
                 self.look_at_project()
-            case "/undo", _:
-                self._call("_turnd/undo", {}, partial(self._restored, "Reverted", "reverted"))
-            case "/redo", _:
-                self._call("_turnd/redo", {}, partial(self._restored, "Restored", "restored"))
+            case "/undo", [] | ["--force"]:
+                self._call("_turnd/undo", {"force": bool(argument)}, partial(self._restored, "Reverted", "reverted"))
+            case "/redo", [] | ["--force"]:
+                self._call("_turnd/redo", {"force": bool(argument)}, partial(self._restored, "Restored", "restored"))
+            case "/merge", _:
+                self._call("_turnd/merge", {}, partial(self._restored, "Merged", "merged"))
             case "/diff", [] | [_] if not argument or argument.isdecimal():
                 self._call("_turnd/diff", {"turn": int(argument) if argument else None}, self._show_diff)
             case "/rewind", []:
                 self._call("_turnd/turns", {}, self._pick_turn)
-            case "/rewind", [turn, *only] if turn.isdecimal() and only in ([], ["files"], ["chat"]):
-                self._call("_turnd/rewind", {"to": int(turn), "only": "".join(only) or None}, self._rewound)
+            case "/rewind", _ if found := _REWIND.fullmatch(argument):
+                params = {"to": int(found[1]), "only": found[2], "force": bool(found[3])}
+                self._call("_turnd/rewind", params, partial(self._rewound, found[2] != "files"))
             case "/permissions", []:
                 self._call("_turnd/permissions", {"cwd": conversation.project}, self._show_rules)
             case "/permissions", ["remove", _, *_]:
@@ -214,16 +219,17 @@ class Interpreter:
         self._pick("/rewind", choices, "There is no turn to go back to.")
 
     def _restored(self, verb: str, key: str, result: Json) -> None:
-        names = [self._conversation.relative(path) for path in result[key]]
+        names = [*map(self._conversation.relative, result[key])]
         if len(names) > 10:
             names[9:] = [counted(len(names) - 9, "more file")]
         self._page.remark(f"{verb} {', '.join(names)}." if names else "No file had to change.", "dim")
         self._note(result)
 
-    def _rewound(self, result: Json) -> None:
+    def _rewound(self, forgot_prompt: bool, result: Json) -> None:
         self._completer.choices.pop("/rewind", None)
         self._restored("Restored", "files", result)
-        self._offer(result["prompt"])
+        if forgot_prompt:
+            self._offer(result["prompt"])
 
     def _note(self, result: Json) -> None:
         for note in result.get("notes", []):
@@ -254,9 +260,11 @@ class Interpreter:
 
     def _show_cost(self, usage: Json) -> None:
         conversation, cap = self._conversation, usage["dailyCost"]
-        session = format_cost(conversation.cost) if conversation.has_spent or conversation.used else "nothing yet"
-        today = format_cost(usage["today"]) + (f" of {format_cost(cap)}" if cap else "")
-        self._page.add(widgets.listing([("This session", session), ("Today, all sessions", today)]))
+        total = usage["total"]
+        today = format_cost(total["cost"]) + (f" of {format_cost(cap)}" if cap else "")
+        today += f" ({counted(total['unpriced'], 'request')} without a price)" * bool(total["unpriced"])
+        rows = [("This session", format_cost(conversation.cost)), ("Today, all sessions", today)]
+        self._page.add(widgets.listing(rows))
 
     def _show_context(self, setup: Json) -> None:
         if usage := self._conversation.context:

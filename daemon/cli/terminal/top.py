@@ -17,7 +17,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from daemon.cli.connection.launcher import Launcher
-from daemon.cli.display.renderer import handle_of, numbered_choices
+from daemon.cli.display.renderer import APPROVALS, handle_of, numbered_choices
 from daemon.cli.errors import EXPECTED, CommandError, DaemonStopped
 from daemon.cli.terminal import overview, widgets
 from daemon.cli.terminal.conversation import READING_SECONDS
@@ -137,10 +137,10 @@ class _Board:
     def _act(self, key: str, session: Json) -> None:
         reference, name = {"sessionId": session["sessionId"]}, handle_of(session)
         request: Json = next(iter(session["requests"]), {})
-        answers = {"y": "allow_once", "a": "allow_always"} if "action" in request else numbered_choices(request)
+        answers = APPROVALS if "action" in request else numbered_choices(request)
         try:
             if request and (key in answers or key == "n"):
-                self._answer(request, answers.get(key))
+                self._answer(request, None if key == "n" else answers[key])
             elif key == "c":
                 cancelled = self._daemon.call("_turnd/cancel", reference)["turnId"]
                 self.message = f"Cancelled the turn of {name}." if cancelled else f"{name} has no turn to cancel."

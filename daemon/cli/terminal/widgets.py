@@ -17,7 +17,7 @@ from protocol.client import Json
 PROMPT_MARK = "\N{HEAVY RIGHT-POINTING ANGLE QUOTATION MARK ORNAMENT} "
 BRIEF_LINE_CHARACTERS = 400
 BAR_CELLS = 20
-_PLAN_MARKS = {"pending": ("○", ""), "in_progress": ("◐", "bold"), "completed": ("●", "dim")}
+_PLAN_MARKS = {"pending": ("○", ""), "in_progress": ("◐", "bold"), "completed": ("✓", "dim")}
 
 
 class Gutter:
@@ -79,6 +79,11 @@ def output(text: str, style: str = "dim") -> RenderableType:
     return Gutter("  └ ", "dim", plain(text.rstrip("\n"), style))
 
 
+def glimpse(text: str) -> RenderableType:
+    """Output that is no more than a sign of life: each line keeps to one row."""
+    return Gutter("  └ ", "dim", Text(sanitize(text), "dim", no_wrap=True, overflow="ellipsis"))
+
+
 def title(action: Json, most: int = 3) -> Text:
     """An action in words, after the label of its task agent."""
     words = brief(action["title"], most)
@@ -110,7 +115,8 @@ def bar(used: float, whole: float) -> Text:
 
 def plan(entries: list[Json]) -> RenderableType:
     steps = [(*_PLAN_MARKS[entry["status"]], entry["content"]) for entry in entries]
-    return Group(Text("Plan", "bold"), *(Gutter(f"{mark} ", "cyan", plain(step, style)) for mark, style, step in steps))
+    rows = (Gutter(f"  {mark} ", "cyan", plain(step, style)) for mark, style, step in steps)
+    return Group(done(Text("Plan", "bold"), failed=False), *rows)
 
 
 def request(opened: Json) -> RenderableType:
@@ -122,7 +128,7 @@ def request(opened: Json) -> RenderableType:
     else:
         heading, body = "Question", [plain(opened.get("question", ""))]
         body += (Gutter(f"{n}. ", "cyan", plain(choice)) for n, choice in numbered_choices(opened).items())
-    notes = [f"always adds the rule {rule}" for rule in opened.get("rules", [])]
+    notes = [f"always adds {', '.join(opened['rules'])}"] if opened.get("rules") else []
     if reason := opened.get("reason"):
         notes.insert(0, reason)
     body += (Text(exact(note), "dim") for note in notes[:-1])
