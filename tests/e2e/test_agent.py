@@ -142,13 +142,13 @@ def test_cancel_stops_the_rounds_of_a_goal(turnd, provider):
 
 
 def test_a_task_has_its_own_sandbox_no_wider_a_policy_and_asks_through_its_parent(turnd, provider):
-    provider.script(Js("await write('made', typeof secret)"), Say("the report"))
+    provider.script(Js("await write('made', `secret: ${typeof secret}`)"), Say("the report"))
     client = turnd.connect()
     session = client.session()
     turn = client.submit(session, code="var secret = 1; await task('make it', {mode: 'yolo'})")
     client.answer(client.event("request.opened", turnId=turn), "allow_once")
     outcome = client.finish(turn)
-    assert outcome.output == "the report" and (turnd.workspace / "made").read_text() == "undefined"
+    assert outcome.output == "the report" and (turnd.workspace / "made").read_text() == "secret: undefined"
     assert outcome.ended["usage"]["input"] == 20
     assert list(client.environments()) == [session] and len(client.call("_turnd/sessions")["sessions"]) == 1
     assert client.call("_turnd/undo", sessionId=session) == {"reverted": [str(turnd.workspace / "made")]}
@@ -230,7 +230,6 @@ def test_a_jail_in_a_subfolder_does_not_hide_the_repository_around_it(turnd, pro
     client.call("_turnd/trust", cwd=str(repository))
     jailed = "await sh('sleep 600', {background: true}); (await sh('git rev-parse --show-toplevel')).stdout.trim()"
     assert client.eval(client.session(package), jailed, mode="auto").output == str(repository)
-    until((package / ".git").exists)
 
     session = client.session(package)
     assert "denied" in client.eval(session, "await read('.env')").error["message"]
@@ -288,6 +287,7 @@ def test_undo_reverts_the_last_turn_and_refuses_a_file_that_changed_since(turnd)
     assert sorted(client.call("_turnd/undo", sessionId=session)["reverted"]) == [str(new), str(old)]
     assert old.read_text() == "one" and not new.exists()
     client.call("_turnd/attach", sessionId=session)
+    assert client.call("_turnd/undo", sessionId=session)["reverted"] == [str(old)] and not old.exists()
     with pytest.raises(Refused, match="nothing to undo"):
         client.call("_turnd/undo", sessionId=session)
     for cell in ("await write('earlier', '')", "1"):

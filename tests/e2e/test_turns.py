@@ -34,7 +34,7 @@ def test_two_js_calls_in_one_reply_run_in_order_and_both_get_results(turnd, prov
 
 @pytest.mark.parametrize(
     ("call", "complaint"),
-    [(Call("js", "{not json"), "JSON"), (Call("js", '{"cod": "1"}'), "`code`"), (Call("bash", "{}"), "no tool 'bash'")],
+    [(Call("js", "{not json"), "JSON"), (Call("js", '{"cod": "1"}'), "{code,"), (Call("bash", "{}"), "no tool 'bash'")],
 )
 def test_a_malformed_call_gets_an_error_result_and_the_turn_goes_on(turnd, provider, call, complaint):
     provider.script(call)
@@ -196,15 +196,15 @@ def test_steering_reaches_the_running_turn_at_its_next_step(turnd, provider):
 def test_always_adds_the_displayed_rule_for_that_session_alone(turnd):
     client = turnd.connect()
     session = client.session()
-    turn = client.submit(session, code="await sh('echo one')")
+    turn = client.submit(session, code="await sh('mkdir -pv one')")
     request = client.event("request.opened")
-    assert request["action"]["title"] == "echo one" and request["rules"]
+    assert request["action"]["title"] == "mkdir -pv one" and request["rules"] == ["sh(mkdir *)"]
     client.answer(request, "allow_always")
     client.finish(turn)
     turnd.stop()
     client = turnd.start().rejoin(session, after=None)
-    assert client.eval(session, "(await sh('echo one')).stdout").output == "one\n"
-    for asker, code in ((session, "await sh('touch two')"), (client.session(), "await sh('echo one')")):
+    assert client.eval(session, "(await sh('mkdir other')).code").output == "0"
+    for asker, code in ((session, "await sh('touch two')"), (client.session(), "await sh('mkdir -pv one')")):
         turn = client.submit(asker, code=code)
         client.answer(client.event("request.opened", turnId=turn), "deny")
         assert "denied" in client.finish(turn).error["message"]

@@ -13,7 +13,7 @@ import trio.testing
 
 from protocol import events
 from protocol.errors import RpcError
-from protocol.methods import Submit
+from protocol.methods import Rewind, Submit
 from protocol.paths import Paths
 from sandbox.types import SandboxUnavailable
 from sessions.caller import Caller
@@ -22,6 +22,7 @@ from sessions.secrets import Secrets
 from sessions.services import Services
 from sessions.settings.loader import Config
 from sessions.store.store import Store
+from sessions.workspace.checkpoints import Refusal
 from tests.support.daemon import is_running
 
 CONFIG = """mode = "yolo"
@@ -161,19 +162,19 @@ class Ledger:
 
 
 async def refusable(verb, *args):
-    with suppress(RpcError):
+    with suppress(RpcError, Refusal):
         await verb(*args)
 
 
-async def make_mischief(engine, dice, sessions, home):
+async def make_mischief(engine, dice, sessions, workspace):
     async def fork(session):
         sessions.append(await engine.fork(session, None))
 
-    rare = ["kill", "freeze", "reap", "reload", "wait", "close", "fork", "undo", "delete", "answer"]
+    rare = ["kill", "freeze", "reap", "reload", "wait", "close", "fork", "undo", "redo", "rewind", "delete", "answer"]
     async with trio.open_nursery() as chores:
         for _ in range(110):
             while len(live := [session for session in sessions if not session.deleted]) < 3:
-                sessions.append(engine.create(str(home), "test"))
+                sessions.append(engine.create(str(workspace), "test"))
             session = dice.choice(live[:4])
             environment, turns = engine._cache.peek(session), engine.turns(session)
             match dice.choice(["submit"] * 7 + ["cancel"] * 4 + rare):
@@ -188,7 +189,11 @@ async def make_mischief(engine, dice, sessions, home):
                     os.kill(pid, signal.SIGKILL if harm == "kill" else signal.SIGSTOP)
                 case "reap" | "reload" as verb:
                     chores.start_soon(getattr(engine, verb))
-                case "close" | "undo" | "delete" as verb:
+                case "undo" | "redo" as verb:
+                    chores.start_soon(refusable, getattr(engine.changes, verb), session, False)
+                case "rewind":
+                    chores.start_soon(refusable, engine.rewind, session, Rewind(session.id, dice.randint(1, 3)))
+                case "close" | "delete" as verb:
                     chores.start_soon(refusable, getattr(engine, verb), session)
                 case "fork":
                     chores.start_soon(refusable, fork, session)
@@ -202,12 +207,13 @@ async def make_mischief(engine, dice, sessions, home):
 
 
 @pytest.mark.parametrize("seed", range(4))
-async def test_any_mix_of_mishaps_keeps_the_invariants(tmp_path, seed):
+async def test_any_mix_of_mishaps_keeps_the_invariants(tmp_path, tmp_path_factory, seed):
     dice, db, sessions = random.Random(seed), str(tmp_path / "turnd.db"), []
+    workspace = tmp_path_factory.mktemp("work")
     for _ in range(2):  # each daemon is drained with work under way, and the next takes it up
         async with running_engine(tmp_path, db=db) as engine:
             sessions = [engine.session(session.id) for session in sessions if not session.deleted]
-            await make_mischief(engine, dice, sessions, tmp_path)
+            await make_mischief(engine, dice, sessions, workspace)
     async with running_engine(tmp_path, db=db) as engine:
         sessions = [engine.session(session.id) for session in sessions if not session.deleted]
         for session in sessions:

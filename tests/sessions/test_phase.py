@@ -33,7 +33,7 @@ class TurnMachine(RuleBasedStateMachine):
         self.store = Store(":memory:")
         self.log = new_log(self.store)
         [entry] = self.log.append("turn", events.TurnQueued([TextBlock("go")]))
-        self.turn = Turn(Session(self.store.records, self.log._record, self.log), entry, Caller())
+        self.turn = Turn(Session(self.store, self.log._record, self.log), entry, Caller())
         self.has_task = self.begun = self.was_parked = self.mid_reply = False
         self.told = self.ended = None
         self.open = []
