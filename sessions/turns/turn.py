@@ -204,7 +204,9 @@ class Turn:
 
     def labelled(self, action: Action) -> Action:
         """A task agent's action as the turn that the user sees has it."""
-        return replace(action, call_id=None, task=self.summary[:TASK_LABEL]) if self.parent else action
+        if self.parent is None:
+            return action
+        return replace(action, call_id=None, task=self.summary.partition(" <turnd>")[0][:TASK_LABEL])
 
     def notify(self, text: str) -> None:
         """Tell the user something, in any phase but the last."""
