@@ -1,1 +1,1 @@
-"""The MCP client. Only connection.py and stdio.py import the SDK, which is loaded when a server is first used."""
+"""The MCP client. The SDK is loaded when a server is first used: only connection.py and what it imports need it."""

@@ -1,13 +1,15 @@
 """What it takes to start one MCP server, and which parts of that are secret."""
 
+import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from urllib.parse import parse_qsl, urlsplit
 
-from sessions.settings.schema import McpServer
-from sessions.tools.function import ToolContext
-from sessions.tools.shell.environ import command_environ
+from protocol.paths import Paths
+from sessions.secrets import Secrets
+from sessions.settings.schema import McpServer, Settings
+from sessions.tools.shell.environ import UNATTENDED
 from sessions.tools.shell.keepers import tether
 
 CREDENTIAL_NAME = re.compile(r"key|token|secret|passw|credential|cookie|auth(?!or(?!iz))|(?:\b|_)pat\b", re.IGNORECASE)
@@ -17,18 +19,45 @@ STDERR_BYTES = 2_000
 class Launch:
     """One attempt to run a server. It copies what it needs, so that a server does not keep a turn in memory."""
 
-    def __init__(self, config: McpServer, context: ToolContext) -> None:
+    def __init__(
+        self,
+        name: str,
+        config: McpServer,
+        folders: Sequence[str],
+        settings: Settings,
+        environ: Mapping[str, str],
+        paths: Paths,
+        secrets: Secrets,
+    ) -> None:
+        """`folders` are the session's, its workspace first."""
+        self.name = name
         self.config = config
-        self.cwd = context.workspace
+        self.paths = paths
+        self.secrets = secrets
+        self.cwd = folders[0]
+        self.roots = () if _is_given_folders(config.args, self.cwd) else tuple(folders)
         self.argv = tether([config.command, *config.args]) if config.command else []
-        keys = context.settings.key_variables()  # `pass_env` is for commands; a server gets a key only from its `env`
-        inherited = {name: value for name, value in command_environ(context).items() if name not in keys}
-        self.environ = inherited | {"PWD": self.cwd} | config.env
+        keys = settings.key_variables()  # `pass_env` is for commands; a server gets a key only from its `env`
+        inherited = {name: value for name, value in environ.items() if name not in keys}
+        self.environ = inherited | UNATTENDED | {"PWD": self.cwd} | config.env
         self.pid: int | None = None  # while a process runs
         self.stderr = b""  # the latest part
 
     def add_stderr(self, chunk: bytes | bytearray) -> None:
         self.stderr = (self.stderr + chunk)[-STDERR_BYTES:]
+
+    def last_printed(self) -> str:
+        """To append to a failure."""
+        printed = self.stderr
+        if len(printed) == STDERR_BYTES:  # a line that was cut could hold the end of a secret
+            printed = printed.partition(b"\n")[2]
+        return f"\nIt last printed:\n{printed.decode(errors='replace').strip()}" if printed else ""
+
+
+def _is_given_folders(args: Sequence[str], cwd: str) -> bool:
+    """Such a server gets no roots: server-filesystem would take them in place of the folders that its user chose."""
+    is_option_value = len(args) > 1 and args[-2].startswith("-")
+    return bool(args) and not is_option_value and os.path.isdir(os.path.join(cwd, os.path.expanduser(args[-1])))
 
 
 def credentials(config: McpServer) -> Iterator[str]:

@@ -5,41 +5,51 @@ and a request is never sent twice: after a crash, the next call starts another l
 """
 
 import math
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 import structlog
 import trio
 
 from sessions.importing import import_in_thread
+from sessions.settings.errors import SettingsError
 from sessions.tools.clipping import clip
 from sessions.tools.function import ToolError
-from sessions.tools.manual import MATCH_CHARS
-from sessions.tools.mcp.launch import STDERR_BYTES, Launch
-from sessions.tools.mcp.tool import McpTool, ServerLost, first_cause
-from sessions.tools.typescript import literal, member
+from sessions.tools.mcp import prompts
+from sessions.tools.mcp.launch import Launch
+from sessions.tools.mcp.tool import Ask, McpPrompt, Offer, ServerLost, first_cause
 
 if TYPE_CHECKING:
     from sessions.tools.mcp.connection import Connection
 
 START_SECONDS = 120  # `npx` may have to download the server first
 IDLE_SECONDS = 600  # longer than a pause for thought, since a server may hold state such as an open browser
+PROMPTS_SECONDS = 5
 SHOWN_CHARS = 4_000
+INSTRUCTIONS_CHARS = 8_000
+
+Result = TypeVar("Result")
+
+
+class _Request:
+    def __init__(self, ask: Ask | None) -> None:
+        self.scope = trio.CancelScope()
+        self.ask = ask
+        self.questions: list[trio.CancelScope] = []
 
 
 class LiveServer:
-    def __init__(self, name: str, launch: Launch, tools: dict[str, McpTool]) -> None:
-        """`tools` is filled in at the start, and belongs to the caller."""
+    def __init__(self, launch: Launch, offer: Offer) -> None:
+        """`offer` is filled in at the start, and belongs to the caller."""
         self.launch = launch
+        self.offer = offer
         self.gone = trio.Event()
-        self._name = name
-        self._tools = tools
         self._scope = trio.CancelScope()
         self._ready = trio.Event()
         self._connection: Connection | None = None
-        self._requests: set[trio.CancelScope] = set()
+        self._requests: list[_Request] = []
         self._going_down = False
-        self._cause = "it was stopped"
+        self.cause = "it was stopped"
 
     @property
     def usable(self) -> bool:
@@ -56,22 +66,26 @@ class LiveServer:
                 await self._serve()
         except Exception as error:  # one server's trouble must not end the daemon's nursery
             cause = first_cause(error)
-            self._cause = str(cause) or type(cause).__name__
-            structlog.get_logger().warning("MCP server failed", server=self._name, error=self._cause)
+            self.cause = self._shown(str(cause) or type(cause).__name__)
+            structlog.get_logger().warning("MCP server failed", server=self.launch.name, error=self.cause)
         finally:
             self.stop()
             running.remove(self)
             self.gone.set()
             for request in self._requests:
-                request.cancel()
+                request.scope.cancel()
 
     async def _serve(self) -> None:
         from sessions.tools.mcp.connection import connect
 
         with trio.move_on_after(START_SECONDS) as starting:
-            async with connect(self.launch) as connection:
+            async with connect(self.launch, self._ask) as connection:
                 try:
-                    await self._list(connection)
+                    await self.list_tools(connection)
+                    self.offer.instructions = self._shown(connection.instructions, INSTRUCTIONS_CHARS).strip()
+                    self.offer.has_resources = connection.has_resources
+                    await self._try_listing_prompts(connection)
+                    await connection.settle()
                     starting.deadline = math.inf
                     self._connection = connection
                     self._ready.set()
@@ -82,40 +96,31 @@ class LiveServer:
                     self._going_down = True
         raise ToolError(f"it did not answer within {START_SECONDS} s")
 
-    async def refresh(self) -> None:
-        await self._request(self._list)
+    async def list_tools(self, connection: "Connection") -> None:
+        self.offer.tools = await connection.list_tools()
 
-    async def call(self, name: str, args: dict[str, Any], redact: Callable[[str], str]) -> Any:
-        async def send(connection: "Connection") -> Any:
-            if name not in self._tools:
-                await self._list(connection)  # a server may add tools as it runs
-            if not (tool := self._tools.get(name)):
-                raise ToolError(f"the MCP server {self._name} has no tool {name!r}; {self._suggestion(name)}")
-            try:
-                return await connection.call(name, args)
-            except ToolError as error:
-                usage = clip(tool.topic(self._name).signature, MATCH_CHARS)
-                raise ToolError(f"{clip(redact(str(error)), SHOWN_CHARS)}\nUsage: {usage}") from None
+    async def list_prompts(self, connection: "Connection") -> list[McpPrompt]:
+        listed = await connection.list_prompts()
+        try:
+            await trio.to_thread.run_sync(prompts.remember, self.launch, listed)
+        except SettingsError as error:
+            structlog.get_logger().warning("MCP prompts not saved", server=self.launch.name, error=str(error))
+        return listed
 
-        return await self._request(send)
+    async def _try_listing_prompts(self, connection: "Connection") -> None:
+        """Its tools are of use without them."""
+        try:
+            with trio.fail_after(PROMPTS_SECONDS):
+                await self.list_prompts(connection)
+        except (ToolError, trio.TooSlowError) as error:
+            cause = self._shown(str(error) or "too slow")
+            structlog.get_logger().warning("MCP prompts not listed", server=self.launch.name, error=cause)
 
-    def _suggestion(self, name: str) -> str:
-        """A close name is not taken as an alias: the policy has judged the name as it was written."""
-        import difflib  # 4 ms of every start otherwise
-
-        close = [f"mcp{member(self._name)}{member(other)}" for other in difflib.get_close_matches(name, self._tools)]
-        return f"did you mean {' or '.join(close)}?" if close else f"help({literal(f'mcp.{self._name}')}) lists them"
-
-    async def _list(self, connection: "Connection") -> None:
-        listed = await connection.list_tools()
-        self._tools.clear()
-        self._tools.update(listed)
-
-    async def _request(self, send: Callable[["Connection"], Awaitable[Any]]) -> Any:
-        """Wait for the server to start, then for `send`. Raises ToolError."""
-        sent = False
-        with trio.CancelScope() as scope:
-            self._requests.add(scope)
+    async def request(self, send: Callable[["Connection"], Awaitable[Result]], ask: Ask | None = None) -> Result:
+        """Wait for the server to start, then for `send`. Its questions meanwhile go to `ask`. Raises ToolError."""
+        request, sent = _Request(ask), False
+        with request.scope:
+            self._requests.append(request)
             try:
                 self._reset_idle_clock()
                 await self._ready.wait()
@@ -123,24 +128,35 @@ class LiveServer:
                     if self._connection:
                         sent = True
                         return await send(self._connection)
+                except ToolError as error:
+                    raise ToolError(self._shown(str(error))) from None
                 except ServerLost as error:
-                    self._cause = str(error)
+                    self.cause = self._shown(str(error))
                     self.stop()
                 await trio.sleep_forever()  # the server is going down; `run` cancels this once it knows why
             finally:
-                self._requests.remove(scope)
+                self._requests.remove(request)
                 self._reset_idle_clock()
-        raise ToolError(self._failure(sent))
+                for question in request.questions:
+                    question.cancel()
+        message = f"the MCP server {self.launch.name} is not running: {self.cause}."
+        if sent:
+            message += " The call may have taken effect and was not repeated; the next one starts the server again."
+        raise ToolError(message + self.launch.last_printed())
+
+    async def _ask(self, question: str, choices: Sequence[str]) -> str:
+        """The protocol does not say which call a question belongs to, so it goes with the newest, and ends with it."""
+        for request in reversed(self._requests):
+            if request.ask:
+                with trio.CancelScope() as scope:
+                    request.questions.append(scope)
+                    return await request.ask(question, choices)
+                break
+        raise ToolError("no call is under way")
 
     def _reset_idle_clock(self) -> None:
         if self._ready.is_set():
             self._scope.deadline = math.inf if self._requests else trio.current_time() + IDLE_SECONDS
 
-    def _failure(self, sent: bool) -> str:
-        message = f"the MCP server {self._name} is not running: {self._cause}."
-        if sent:
-            message += " The call may have taken effect and was not repeated; the next one starts the server again."
-        printed = self.launch.stderr
-        if len(printed) == STDERR_BYTES:  # a line that was cut could hold the end of a secret
-            printed = printed.partition(b"\n")[2]
-        return f"{message}\nIt last printed:\n{printed.decode(errors='replace').strip()}" if printed else message
+    def _shown(self, text: str, most: int = SHOWN_CHARS) -> str:
+        return clip(self.launch.secrets.redact(text), most)

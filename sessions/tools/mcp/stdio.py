@@ -13,9 +13,10 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
-from protocol.framing import MAX_MESSAGE_BYTES, LineFramer
+from protocol.framing import LineFramer
 from sessions.tools.function import ToolError
 from sessions.tools.mcp.launch import Launch
+from sessions.tools.mcp.tool import TOO_LARGE
 
 EXIT_SECONDS = 0.5  # for a server to leave by itself once its input closes
 KILL_SECONDS = 5  # for the tether, which follows SIGTERM with SIGKILL
@@ -78,7 +79,7 @@ async def _read_to_the_end(
         async for chunk in process.stdout:
             for line in framer.feed(bytes(chunk)):
                 if line is None:
-                    raise ToolError(f"it sent a message over {MAX_MESSAGE_BYTES >> 20} MiB")
+                    raise ToolError(TOO_LARGE)
                 try:
                     message = jsonrpc_message_adapter.validate_json(line.decode("utf-8-sig", "replace"), by_name=False)
                 except ValueError:  # servers print banners and logs here too

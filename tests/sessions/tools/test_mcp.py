@@ -37,12 +37,12 @@ async def shop(workshop):
 
 @asynccontextmanager
 async def everything_over_http(port=0):
-    command = ["node", "--require", str(HERE / "loopback.cjs"), EVERYTHING, "streamableHttp"]
+    command = ["node", "--require", str(HERE.parents[2] / "scripts/loopback.cjs"), EVERYTHING, "streamableHttp"]
     environ = {"PATH": os.environ["PATH"], "PORT": str(port)}
     process = await trio.lowlevel.open_process(command, env=environ, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     try:
         printed = b""
-        while not (found := re.search(rb"port (\d+)\n", printed)):
+        while not (found := re.search(rb"bound to (\d+)\n", printed)):
             printed += await process.stderr.receive_some() or pytest.fail(printed.decode())
         yield int(found[1])
     finally:
@@ -247,7 +247,7 @@ async def test_a_changed_server_is_replaced_and_a_removed_one_goes(shop):
 
 
 async def test_a_server_gets_no_provider_key_even_one_passed_to_commands(shop):
-    provider = ProviderSettings("openai-chat", "http://127.0.0.1/v1", "LOCAL_KEY")
+    provider = ProviderSettings("openai-chat", "http://127.0.0.1/v1", api_key_env="LOCAL_KEY")
     settings = Settings(providers={"local": provider}, permissions=Permissions(pass_env=("LOCAL_KEY",)))
     context = shop.context(settings=settings, environ={"LOCAL_KEY": "sk-provider", "OTHER": "kept"})
     environ = json.loads(await shop.call("mcp", "s", "env", context=context))
