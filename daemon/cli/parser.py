@@ -46,6 +46,7 @@ COMMANDS = {
     "login": "login",
     "trust": "config",
     "provider": "config",
+    "mcp": "mcp",
     "service": "lifecycle",
     "acp": "acp",
     "schema": "reference",

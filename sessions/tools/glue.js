@@ -63,6 +63,16 @@
     const probed = (name) => typeof name === "symbol" || name === "then" || name === "toJSON" || name in {};
     const namespace = (member) =>
       new Proxy({}, { get: (target, name) => (probed(name) ? target[name] : member(name)) });
-    return namespace((server) => namespace((tool) => (args) => call(server, tool, args)));
+    // Code can still read base64, but printing a result leaves it out.
+    const tidied = (value) => {
+      if (typeof value !== "object" || value === null) return value;
+      const bulk = value.type === "image" || value.type === "audio" ? "data" : "uri" in value ? "blob" : "";
+      if (bulk && typeof value[bulk] === "string" && (bulk === "blob" || "mimeType" in value)) {
+        Object.defineProperty(value, bulk, { enumerable: false });
+      }
+      Object.values(value).forEach(tidied);
+      return value;
+    };
+    return namespace((server) => namespace((tool) => async (args) => tidied(await call(server, tool, args))));
   },
 })

@@ -52,6 +52,7 @@ class ToolServices:
     def __init__(self, nursery: trio.Nursery, secrets: Secrets, paths: Paths) -> None:
         self.nursery = nursery
         self.secrets = secrets
+        self.paths = paths
         self.keepers = Keepers(nursery)
         self.jail = Jail()
         self.library = Library(paths.extensions)
@@ -95,7 +96,9 @@ class Toolbox:
         self._outputs = Outputs()
         self._files = Files()
         self._extensions = SessionExtensions(services.library, services.threads, session_id, workspace)
-        self._servers = SessionServers(services.nursery, services.secrets, services.servers)
+        self.servers = SessionServers(
+            services.nursery, services.secrets, services.paths, services.servers, self._outputs.attach
+        )
         self._builtins: tuple[HostFunction, ...] = (
             *self._files.functions,
             HostFunction("image", self._image, IMAGE_DOC),
@@ -121,9 +124,9 @@ class Toolbox:
         if self._closed:
             return []
         configs = {**settings.mcp, **client_servers}
-        if active != self._active or configs != self._servers.configs:
+        if active != self._active or configs != self.servers.configs:
             self._active = active
-            self._servers.configure(configs)
+            self.servers.configure(configs)
             self._assemble()
         known, self._problems = self._problems, problems
         return [f"Extension problem: {self._services.brief(problem)}" for problem in problems if problem not in known]
@@ -132,8 +135,8 @@ class Toolbox:
         """TypeScript for the system prompt."""
         if self._declarations is None:
             parts = [self._signature(name).declaration() for name in self.names if name != "mcp"]
-            if self._servers.configs:
-                parts.append(self._servers.declaration())
+            if self.servers.configs:
+                parts.append(self.servers.declaration())
             self._declarations = "\n".join(parts)
         return self._declarations
 
@@ -192,7 +195,7 @@ class Toolbox:
         """Kill the commands and stop the servers. Both finish shortly after this returns."""
         self._closed = True
         self.shell.kill()
-        self._servers.configure({})
+        self.servers.configure({})
         self._outputs.clear()
         self._builtins, self._active = (), []
         self._assemble()
@@ -201,7 +204,7 @@ class Toolbox:
         """After `close`, wait for the commands and servers to be gone, but not for one that is stuck in the kernel."""
         with trio.move_on_after(1):
             await self.shell.wait_closed()
-            for server in list(self._servers.started):
+            for server in list(self.servers.started):
                 await server.gone.wait()
 
     def _assemble(self) -> None:
@@ -209,8 +212,8 @@ class Toolbox:
             builtin.name: builtin for builtin in self._builtins
         }
         self._functions |= {function.signature.name: function for function in self._active}
-        if self._servers.configs:
-            self._functions["mcp"] = self._servers.function
+        if self.servers.configs:
+            self._functions["mcp"] = self.servers.function
         # A direct call must not get round an extension that has replaced a built-in.
         kept = (builtin for builtin in self._builtins if self._functions[builtin.name] is builtin)
         self._direct = {builtin.name: builtin for builtin in kept if builtin.show or builtin.direct}
@@ -232,7 +235,7 @@ class Toolbox:
         topics = [Topic(each.name, USAGE if each.name == "mcp" else each.text, each.doc) for each in signatures]
         if dotted(query) in self._functions:
             return look_up(query, topics)
-        tools, notes = await self._servers.topics(context, query)
+        tools, notes = await self.servers.topics(context, query)
         # In a thread, since there may be thousands of tools to rank.
         answer = await trio.to_thread.run_sync(look_up, query, topics + tools, abandon_on_cancel=True)
         return "\n\n".join((answer, *notes))

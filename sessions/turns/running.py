@@ -123,6 +123,10 @@ class RunningTurn:
             await self._supervisor.park_if_draining(self._turn)
         for news in self._environment.toolbox.shell.news():
             self.emit(events.Reminder(news))
+        for instructions in self._environment.toolbox.servers.instructions():
+            await self._environment.history.catch_up()
+            if instructions not in self._environment.history.reminders:  # a compaction forgets them
+                self.emit(events.Reminder(instructions))
 
     async def run_calls(self, calls: Sequence[events.ToolCall]) -> list[events.CallEnded]:
         return await self._calls.run(calls)
