@@ -15,6 +15,7 @@ import msgspec
 import structlog
 
 from sessions.caller import Caller
+from sessions.memory_file import memory_file
 from sessions.settings.schema import McpServer
 
 STATE = "state"
@@ -116,7 +117,7 @@ class Handover:
             return
         try:
             if self._file is None:
-                with open(_memory_file(), "wb") as new:
+                with open(memory_file("turnd-handover"), "wb") as new:
                     self._carrier.keep(STATE, new.fileno())
                     self._file = os.dup(new.fileno())
             for name, descriptor in descriptors.items():
@@ -126,13 +127,3 @@ class Handover:
             self._written += len(lines)
         except OSError as error:  # such a turn waits for its client, and such a job ends
             structlog.get_logger().error("cannot keep state for the next daemon", error=str(error))
-
-
-def _memory_file() -> int:
-    import ctypes  # portable builds of Python lack os.memfd_create
-
-    close_on_exec = 1
-    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"turnd-handover", close_on_exec)
-    if descriptor < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return descriptor

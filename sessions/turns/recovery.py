@@ -1,17 +1,26 @@
 """Takes up the turns that the last daemon left open. Nothing that had begun is run again."""
 
+import os
+from contextlib import suppress
+
 import structlog
 import trio
+from msgspec import ValidationError
 from msgspec.structs import replace
 
+from protocol.errors import RpcError
 from protocol.events import TurnQueued
 from sessions.cache.cache import Cache
+from sessions.cache.environment import Environment
 from sessions.caller import Caller
+from sessions.policy.policy import Policy
 from sessions.registry import Registry
 from sessions.secrets import MASK
 from sessions.services import Services
 from sessions.session import Session
+from sessions.settings.loader import SettingsError
 from sessions.store import StoreError
+from sessions.turns.context import CallContext, TurnContext
 from sessions.turns.progress import interrupted
 from sessions.turns.runner import Runner
 from sessions.turns.turn import Turn
@@ -39,11 +48,7 @@ def recover(services: Services, registry: Registry, cache: Cache, runner: Runner
     for number in services.store.bulk.strays():
         services.spawn(services.store.bulk.purge, number)
     callers, jobs = services.handover.take()
-    for session_id, (state, descriptors) in jobs.items():
-        try:
-            cache.entries.current(registry.get(session_id)).environment.toolbox.shell.take_over(state, descriptors)
-        except Exception:  # they were described by another version, and end with their descriptors
-            structlog.get_logger().exception("jobs were not taken over", session=session_id)
+    stranded: list[Turn] = []
     for record in services.store.records.with_open_turns():
         try:
             session = registry.of(record)
@@ -60,8 +65,37 @@ def recover(services: Services, registry: Registry, cache: Cache, runner: Runner
                 runner.stop([turn], interrupted(cause))
             elif turn.progress.wait:
                 runner.attend(turn)
+                if turn.progress.wait.on != "person":  # a job asked, for a connection that is gone
+                    for request_id in list(turn.requests):
+                        with suppress(StoreError):  # then a person can still close it
+                            turn.close_request(request_id)
+        stranded += [turn for turn in runner.turns(session) if turn.caller is None][:1]
         runner.advance(session)
-        services.spawn(_announce_wait, turns)
+    for session_id, (state, descriptors) in jobs.items():
+        try:
+            environment = cache.entries.current(registry.get(session_id)).environment
+            _take_over_jobs(services, runner, environment, state, descriptors)
+        except (RpcError, SettingsError, StoreError, ValidationError) as error:  # raised before any is in use
+            structlog.get_logger().error("jobs were not taken over", session=session_id, error=str(error))
+            for descriptor in descriptors:
+                os.close(descriptor)
+        except Exception:  # one session's trouble must not keep the others down
+            structlog.get_logger().exception("jobs were taken over in part", session=session_id)
+    services.spawn(_announce_wait, runner, stranded)
+
+
+def _take_over_jobs(
+    services: Services, runner: Runner, environment: Environment, state: object, descriptors: list[int]
+) -> None:
+    """Their connections go by the session's rules, and by those of its turn if that was under way."""
+    session, shell = environment.session, environment.toolbox.shell
+    settings = services.config.resolve(session.record.project or session.record.workspace).settings
+    policy = Policy(settings.permissions, "auto", session.record.workspace, services.paths, session.grants)
+    shell.take_over(state, descriptors, policy)
+    turn = next(iter(runner.turns(session)), None)
+    if turn and turn.caller and turn.mode:
+        shared = TurnContext(services, runner, turn, settings, environment.secret_files)
+        shell.attend(CallContext(shared, "jobs", is_direct=False))
 
 
 def _why_lost(turn: Turn) -> str | None:
@@ -72,8 +106,11 @@ def _why_lost(turn: Turn) -> str | None:
     return None
 
 
-async def _announce_wait(turns: list[Turn]) -> None:
-    """Say that a turn waits for its client, unless the client is back before anyone would wonder."""
+async def _announce_wait(runner: Runner, turns: list[Turn]) -> None:
+    """Say that turns wait for their clients, unless those are back before anyone would wonder."""
     await trio.sleep(QUIET_WAIT_S)
-    if waiting := next((turn for turn in turns if turn.caller is None and turn.phase != "ended"), None):
-        waiting.notify(WAITING)
+    for turn in turns:
+        if turn.caller is None and turn.phase != "ended":
+            turn.notify(WAITING)
+            runner.call_for(turn, "needs you", WAITING)
+            await trio.lowlevel.checkpoint()

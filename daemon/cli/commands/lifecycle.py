@@ -30,6 +30,11 @@ def restart(args: Namespace, launcher: Launcher) -> None:
     for item in launcher.call("_turnd/inbox")["items"]:
         if item["needsClient"]:
             say(f"A turn needs its client again: run `turnd attach {item['sessionId']}` from the shell that sent it.")
+    if units_installed(launcher.environ):
+        from daemon.cli.connection.installer import units_are_current
+
+        if not units_are_current(launcher.environ):
+            say("The systemd units are another version's, and may not carry jobs on: run `turnd service install`.")
 
 
 def _check_config(launcher: Launcher) -> None:

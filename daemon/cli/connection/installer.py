@@ -9,6 +9,7 @@ import sys
 import sysconfig
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
 import daemon
 from daemon.cli.connection.launcher import Launcher
@@ -52,6 +53,10 @@ def render_units(environ: Mapping[str, str]) -> dict[str, bytes]:
         f"\nEnvironment={_quoted(place)}\n" for place in places
     )
     return {name: text.encode() for name, text in units.items()}
+
+
+def units_are_current(environ: Mapping[str, str]) -> bool:
+    return all(Path(unit_folder(environ), name).read_bytes() == text for name, text in render_units(environ).items())
 
 
 def _executable() -> str:

@@ -72,11 +72,11 @@ class Launcher:
     def reach(self, *, deliberate: bool) -> Client:
         """Connect to a daemon of any version, starting one if needed. Only a `deliberate` act undoes `turnd stop`."""
 
-        def find() -> Client | None:
+        def find(sockets: list[str] | None = None) -> Client | None:
             # Checked before connecting, since under systemd a connection alone starts the daemon.
             if not deliberate and os.path.exists(self.paths.stop_marker):
                 raise DaemonStopped
-            return self.find()
+            return self.find(sockets)
 
         if client := find():
             return client

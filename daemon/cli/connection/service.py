@@ -23,6 +23,10 @@ def _runtime_folder(environ: Mapping[str, str]) -> str:
     return environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"  # cron and `su` do not set it
 
 
+def unit_socket(environ: Mapping[str, str]) -> str:
+    return Paths({**environ, "XDG_RUNTIME_DIR": _runtime_folder(environ)}).socket
+
+
 def has_manager(environ: Mapping[str, str]) -> bool:
     """Without a login or lingering there is no user manager, nor a runtime folder."""
     return os.path.isdir(_runtime_folder(environ))

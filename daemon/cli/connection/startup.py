@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
+from typing import Protocol
 
 from daemon.cli.connection import service
 from daemon.cli.errors import CommandError
@@ -24,14 +25,17 @@ RIVAL_PAUSE_SECONDS = 0.25
 # The shell is the daemon's parent during the start: it reports an early exit, and killing it orphans the daemon.
 _STAND_IN_PARENT = ["/bin/sh", "-c", 'unset PWD OLDPWD; "$@"; exit $?', "sh"]
 
-Find = Callable[[], Client | None]
+
+class Find(Protocol):
+    def __call__(self, sockets: list[str] | None = None) -> Client | None: ...
 
 
 def start_daemon(paths: Paths, environ: Mapping[str, str], find: Find) -> Client:
     """Return the first client that `find` gives once a daemon has been started."""
     if service.units_installed(environ) and service.has_manager(environ):
         service.systemctl("start", service.SOCKET_UNIT)
-        if client := find():  # its connection starts the daemon, which answers with the cause if it cannot serve
+        # This connection starts the daemon, which answers with the cause if it cannot serve.
+        if client := find([service.unit_socket(environ)]):
             return client
         service.systemctl("start", service.SERVICE_UNIT)
         if client := _wait(find, GREETING_TIMEOUT):
