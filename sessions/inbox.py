@@ -22,13 +22,22 @@ def state_of(record: Record, turns: Sequence[Turn]) -> SessionState:
     return "sleeping" if turns[0].progress.wait else "running"
 
 
+def cost_of(record: Record, turns: Sequence[Turn]) -> float | None:
+    """With what the running turn has spent so far."""
+    spent = turns[0].progress.spent if turns else None
+    if spent is None or record.cost is None:
+        return record.cost
+    return None if spent.cost is None else record.cost + spent.cost
+
+
 class Inbox:
     def __init__(self, records: Records, runner: Runner) -> None:
         self._records = records
         self._runner = runner
 
     def info(self, record: Record) -> SessionInfo:
-        known = {"sessionId": record.id, "state": state_of(record, self._runner.turns(record))}
+        turns = self._runner.turns(record)
+        known = {"sessionId": record.id, "state": state_of(record, turns), "cost": cost_of(record, turns)}
         return msgspec.convert(msgspec.to_builtins(record) | known, SessionInfo)
 
     def items(self, busy: bool) -> list[InboxItem]:
@@ -58,6 +67,6 @@ class Inbox:
             error=None if turns else record.error,
             waiting=turns[0].progress.wait if turns else None,
             files=record.files,
-            cost=record.cost,
+            cost=cost_of(record, turns),
             updated_at=record.updated_at,
         )
