@@ -5,6 +5,7 @@ from typing import Any
 
 import trio
 
+from daemon.acp.files import EditorFiles
 from daemon.control import Control
 from daemon.subscription import Subscription, View
 from protocol.errors import CURSOR_AHEAD, RpcError
@@ -26,12 +27,20 @@ class Connection:
         self.own_environ: Mapping[str, str] | None = None
         self.umask: int | None = None
         self.capabilities: dict[str, Any] = {}
+        self.is_codecompanion = False  # which needs a few allowances
+        self._editors: dict[str, EditorFiles] = {}  # by session id
         self.mcp_servers: dict[str, Mapping[str, McpServer]] = {}  # by session id
         self.subscriptions: dict[str, Subscription] = {}
         self.prompts: set[tuple[str, str]] = set()  # in flight, as session id and key
 
     def caller(self, session: Session) -> Caller:
-        return Caller(self.own_environ, self.mcp_servers.get(session.id, {}), self.umask)
+        return Caller(self.own_environ, self.mcp_servers.get(session.id, {}), self.umask, self.editor(session))
+
+    def editor(self, session: Session) -> EditorFiles | None:
+        if (abilities := self.capabilities.get("fs")) and session.id not in self._editors:
+            files = EditorFiles(self.peer, session.id, abilities, may_hide_unsaved=self.is_codecompanion)
+            self._editors[session.id] = files
+        return self._editors.get(session.id)
 
     def subscribe(self, session: Session, view: View, after: int | None, *, repeat_requests: bool) -> Subscription:
         """Watch the session from `after`, or from now. `repeat_requests` first shows the open ones before that."""
@@ -52,6 +61,12 @@ class Connection:
     def forget(self, session: Session) -> None:
         self.unsubscribe(session)
         self.mcp_servers.pop(session.id, None)
+        if editor := self._editors.pop(session.id, None):
+            editor.close()
+
+    async def caught_up(self, session: Session) -> None:
+        if subscription := self.subscriptions.get(session.id):
+            await subscription.reached(session.log.seq)
 
     async def deliver_all(self) -> None:
         for subscription in list(self.subscriptions.values()):
@@ -60,5 +75,7 @@ class Connection:
 
     def close(self) -> None:
         self.everyone.remove(self)
+        for editor in self._editors.values():
+            editor.close()
         while self.subscriptions:
             self.subscriptions.popitem()[1].close()

@@ -1,13 +1,17 @@
 """The params of the Agent Client Protocol (v1) methods that turnd serves. Fields that it has no use for are ignored."""
 
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 from msgspec import field
 
 from protocol.content import Block, Mode, Wire
 from protocol.methods import Cursor, Label
 
 PROTOCOL_VERSION = 1
+AUTH_REQUIRED = -32000
+
+Folders = Annotated[list[str], msgspec.Meta(max_length=100)]
 
 
 class Extras(Wire):
@@ -15,6 +19,7 @@ class Extras(Wire):
 
     env: dict[str, str] | None = None  # initialize: the environment for this client's turns
     key: Label | None = None  # session/prompt: as in `_turnd/submit`
+    resent: bool = False  # session/prompt: an earlier daemon may have had it
     after: Cursor | None = None  # session/load and session/resume: replay from here
     keys: list[str] = []  # of prompts: for session/resume, those that need no echo; for session/cancel, what to cancel
 
@@ -33,7 +38,12 @@ class Params(Wire, kw_only=True):
 
 class Initialize(Params):
     protocol_version: int
-    client_capabilities: dict[str, Any] | None = None
+    client_capabilities: Any = None  # Lua writes an empty object as a list
+    client_info: Any = None
+
+
+class Authenticate(Params):
+    method_id: str
 
 
 class Variable(Wire):
@@ -54,13 +64,16 @@ class McpServer(Wire):
 class NewSession(Params):
     cwd: str
     mcp_servers: list[McpServer] = []
+    additional_directories: Folders = []
 
 
 class ResumeSession(Params):
     """Also the params of `session/load`."""
 
     session_id: str
+    cwd: str | None = None
     mcp_servers: list[McpServer] = []
+    additional_directories: Folders = []
 
 
 class ListSessions(Params):
@@ -75,6 +88,11 @@ class Prompt(Params):
 
 class Cancel(Params):
     session_id: str
+
+
+class SetTitle(Params):
+    session_id: str
+    title: str
 
 
 class SetMode(Params):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -28,6 +28,16 @@ def normal_workspace(cwd: str) -> str:
     if not os.path.isabs(cwd) or "\0" in cwd:
         raise RpcError(INVALID_PARAMS, f"cwd must be an absolute path, not {cwd!r}")
     return os.path.realpath(cwd)
+
+
+def normal_folders(folders: Iterable[str]) -> list[str]:
+    """More folders for a session to write."""
+    normal = []
+    for folder in folders:
+        if not (os.path.isabs(folder) and "\0" not in folder and os.path.isdir(folder)):
+            raise RpcError(INVALID_PARAMS, f"a folder to add must be absolute and exist, unlike {folder[:200]!r}")
+        normal.append(os.path.realpath(folder))
+    return list(dict.fromkeys(normal))
 
 
 class Registry:

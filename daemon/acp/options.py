@@ -1,9 +1,10 @@
-"""What an editor may pick for a session: its mode, its model and the slash commands."""
+"""What an editor may pick for a session, and is told of it: its mode, its model, its title and its cost."""
 
 from typing import Any, Final
 
 from daemon.connection import Connection
 from protocol.content import Mode
+from protocol.errors import INVALID_PARAMS, RpcError
 from sessions.session import Session
 
 MODES: Final[tuple[tuple[Mode, str], ...]] = (
@@ -12,11 +13,7 @@ MODES: Final[tuple[tuple[Mode, str], ...]] = (
     ("auto", "Edits freely, and runs commands in a jail"),
     ("yolo", "Asks nothing; only deny rules apply"),
 )
-COMMANDS: Final = (
-    {"name": "compact", "description": "Summarise the conversation to free context"},
-    {"name": "goal", "description": "Keep working until a condition holds", "input": {"hint": "the condition"}},
-    {"name": "reload", "description": "Read the config and the extensions again"},
-)
+TITLE_CHARACTERS = 256
 
 
 def describe(client: Connection, session: Session) -> dict[str, Any]:
@@ -27,6 +24,19 @@ def describe(client: Connection, session: Session) -> dict[str, Any]:
         options.append(_select("model", models[0], [{"value": name, "name": name} for name in models]))
     available = [{"id": name, **shown} for name, shown in modes.items()]
     return {"modes": {"currentModeId": mode, "availableModes": available}, "configOptions": options}
+
+
+def rename(client: Connection, session: Session, title: str) -> str:
+    if not (title := " ".join(title.split())[:TITLE_CHARACTERS]):
+        raise RpcError(INVALID_PARAMS, "the title is empty")
+    client.engine.change(session, title=title)
+    return session.record.title or title
+
+
+def cost_of(client: Connection, session: Session) -> float | None:
+    """With the turn that is under way. None if a price is unknown."""
+    costs = [session.record.cost, *(t.progress.spent.cost for t in client.engine.turns(session) if t.progress.spent)]
+    return None if None in costs else round(sum(cost or 0 for cost in costs), 9)
 
 
 def _select(name: str, current: str, options: list[dict[str, str]]) -> dict[str, Any]:

@@ -1,104 +1,97 @@
-"""Events as ACP `session/update` payloads. One event makes at most one update."""
+"""The shapes of ACP's `session/update` payloads, and the words for what turnd itself has to say."""
 
-from typing import Any
+import time
+from typing import Any, Final
 
 from protocol import events
-from protocol.content import Block, ImageBlock, ResourceLink, TextBlock
-from protocol.events import Action, Event
-from sessions.agent.history import result_text
+from protocol.content import TextBlock
+from protocol.events import Event, FileStat
 from sessions.tools.clipping import clip
 
 Update = dict[str, Any]
-TITLE_CHARACTERS = 80
 OUTPUT_CHARACTERS = 30_000
+MOST_NAMED = 20
+WAITS: Final = {
+    "job": "Waiting for job {}",
+    "time": "Waiting",
+    "rate_limit": "Waiting out a rate limit",
+    "outage": "Waiting out the provider's outage",
+}
 
 
-def chunk(kind: str, text: str) -> Update:
-    return {"sessionUpdate": f"{kind}_chunk", "content": {"type": "text", "text": text}}
+def dig(value: Any, *keys: str) -> Any:
+    """A field of what a client sent, or None."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
 
 
-def _block(text: str, language: str = "") -> dict[str, Any]:
+def fenced(text: str, language: str = "") -> str:
     """Editors render content as Markdown, so code and output go in a fence that they cannot close."""
-    fence = "```"
+    fence, text = "```", text.rstrip("\n")
     while fence in text:
         fence *= 2
-    return {"type": "content", "content": {"type": "text", "text": f"{fence}{language}\n{text}\n{fence}"}}
+    return f"{fence}{language}\n{text}\n{fence}"
 
 
-def _words(block: Block) -> str:
-    if isinstance(block, TextBlock):
-        return block.text
-    if isinstance(block, ImageBlock):
-        return "[image]"
-    return f"[{block.name}]({block.uri})" if isinstance(block, ResourceLink) else f"[{block.resource.uri}]"
+def content(text: str) -> dict[str, Any]:
+    return {"type": "content", "content": TextBlock(text)}
 
 
-def echo(event: events.TurnQueued | events.TurnSteered) -> Update:
-    if event.prompt is None:
-        return chunk("user_message", "(ran code)")
-    return chunk("user_message", "\n".join(map(_words, event.prompt)))
+def output(text: str, language: str = "") -> dict[str, Any]:
+    return content(fenced(clip(text, OUTPUT_CHARACTERS), language))
 
 
-def tool_call(action: Action) -> Update:
-    call: Update = {"toolCallId": action.id, "title": action.title, "kind": action.kind}
-    if action.kind == "execute":
-        call["rawInput"] = {"command": action.title}
-    if action.path is not None:
-        call["locations"] = [{"path": action.path} | ({"line": action.diff.line} if action.diff else {})]
-        if diff := action.diff:
-            call["content"] = [
-                {"type": "diff", "path": action.path, "oldText": diff.old_text, "newText": diff.new_text}
-            ]
-    return call
+def message(message_id: str, text: str) -> Update:
+    return {"sessionUpdate": "agent_message_chunk", "messageId": message_id, "content": TextBlock(text)}
 
 
-def _finished(call_id: str, failed: bool, output: str) -> Update:
-    update: Update = {"sessionUpdate": "tool_call_update", "toolCallId": call_id}
-    update["status"] = "failed" if failed else "completed"
-    if output:  # new content replaces the old, and a finished edit should keep its diff
-        update["content"] = [_block(clip(output, OUTPUT_CHARACTERS))]
-    return update
+def echo(message_id: str, event: events.TurnQueued | events.TurnSteered) -> list[Update]:
+    blocks = event.prompt or [TextBlock(fenced(getattr(event, "code", None) or "", "js"))]
+    updates, follows_text = [], False
+    for block in blocks:
+        # An editor joins a message's chunks as they come, and the model got a line end between two texts.
+        shown = TextBlock("\n" + block.text) if follows_text and isinstance(block, TextBlock) else block
+        updates.append({"sessionUpdate": "user_message_chunk", "messageId": message_id, "content": shown})
+        follows_text = isinstance(block, TextBlock)
+    return updates
 
 
-def update_for(event: Event) -> Update | None:
-    match event:
-        case events.Text():
-            return chunk("agent_message", event.text)
-        case events.Thought():
-            return chunk("agent_thought", event.text)
-        case events.CallStarted():
-            return {
-                "sessionUpdate": "tool_call",
-                "toolCallId": event.call_id,
-                "title": "js: " + event.code.lstrip().partition("\n")[0][:TITLE_CHARACTERS],
-                "kind": "other",
-                "status": "in_progress",
-                "rawInput": {"code": event.code},
-            }
-        case events.CallEnded():
-            return _finished(event.call_id, event.error is not None, result_text(event))
-        case events.ActionStarted():
-            return {"sessionUpdate": "tool_call", "status": "in_progress", **tool_call(event.action)}
-        case events.ActionEnded():
-            return _finished(event.action_id, event.failed, event.output)
-        case events.PlanUpdated():
-            steps = [{"content": step.content, "status": step.status, "priority": "medium"} for step in event.entries]
-            return {"sessionUpdate": "plan", "entries": steps}
-        case events.Usage(side=False):
-            used = event.tokens.input + event.tokens.output
-            return {"sessionUpdate": "usage_update", "used": used, "size": event.context_window}
-        case events.SessionChanged() if event.mode:
-            return {"sessionUpdate": "current_mode_update", "currentModeId": event.mode}
-    return None
+def plan(event: events.PlanUpdated) -> Update:
+    steps = [{"content": step.content, "status": step.status, "priority": "medium"} for step in event.entries]
+    return {"sessionUpdate": "plan", "entries": steps}
 
 
-def remark_for(event: Event) -> str | None:
-    """What turnd itself has to tell the person about an event."""
+def compaction(compaction_id: str, summary: str, *, is_understood: bool) -> Update:
+    if is_understood:
+        update = {"sessionUpdate": "compaction_update", "compactionId": compaction_id, "summary": [TextBlock(summary)]}
+    else:
+        update = {"sessionUpdate": "tool_call", "toolCallId": compaction_id, "content": [content(summary)]}
+        update |= {"title": "Compact the conversation", "kind": "think"}
+    return {**update, "status": "completed"}
+
+
+def changed_files(files: list[FileStat]) -> str:
+    named = ", ".join(f"{file.path} +{file.added} -{file.removed}" for file in files[:MOST_NAMED])
+    return named + f", and {len(files) - MOST_NAMED} more" * (len(files) > MOST_NAMED)
+
+
+def remark_for(event: Event, *, is_past: bool) -> str | None:
     match event:
         case events.Notice():
             return event.text
-        case events.ProviderRetry():
-            return f"Retrying with {event.model} in {event.delay_ms / 1000:.1f} s: {event.reason}"
         case events.GoalJudged():
             return f"Goal {event.verdict.replace('_', ' ')}: {event.reason}"
+        case events.Rewound():
+            return f"Rewound to before turn {event.turn}: the model has forgotten it and all that came after."
+        case events.ProviderRetry() if not is_past:
+            return f"Retrying with {event.model} in {event.delay_ms / 1000:.1f} s: {event.reason}"
+        case events.TurnWaiting() if event.on in WAITS and not is_past:
+            until = f"{', at most' * (event.on == 'job')} until {_clock(event.until)}" if event.until else ""
+            return WAITS[event.on].format(event.job) + until + (f": {event.reason}" if event.reason else ".")
     return None
+
+
+def _clock(moment: float) -> str:
+    then = time.localtime(moment)
+    return time.strftime("%H:%M:%S" if then[:3] == time.localtime()[:3] else "%Y-%m-%d %H:%M", then)

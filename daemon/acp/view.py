@@ -1,153 +1,213 @@
 """Shows a session to an ACP client: events become updates, and open requests are put to its user."""
 
-from functools import partial
-from typing import Any
-
 import msgspec
 import structlog
 
-from daemon.acp import options
-from daemon.acp.updates import Update, chunk, echo, remark_for, tool_call, update_for
+from daemon.acp import options, updates
+from daemon.acp.calls import ToolCalls
+from daemon.acp.requests import Requests
+from daemon.acp.updates import Update, dig
 from daemon.connection import Connection
 from protocol import events
-from protocol.events import RequestOpened, TurnEnded
-from protocol.peer import Message
+from protocol.content import TextBlock
+from protocol.errors import RpcError
 from sessions.session import Session
 from sessions.settings.loader import SettingsError
-from sessions.store import StoreError
 from sessions.store.log import Entry
-from sessions.turns.turn import APPROVAL_ANSWERS
 
-IN_CHAT = "the user will answer in their next message, so end your reply with the question"
+# The bridge relies on this start and on the place of `_meta`, to track cursors without parsing.
+START = b'{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":"%b","update":'
+END = b',"_meta":{"turnd":{"seq":%d}}}}\n'
+TEXT = b'%b{"sessionUpdate":"agent_message_chunk","messageId":"reply-%d","content":%b}' + END
+THOUGHT = b'%b{"sessionUpdate":"agent_thought_chunk","messageId":"thought-%d","content":%b}' + END
 
-
-def _dig(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
+_encode = msgspec.json.encode
 
 
 class AcpView:
     merges_deltas = shows = True
 
-    def __init__(self, client: Connection, session: Session, resent_keys: list[str]) -> None:
-        """`resent_keys` are of prompts that the client is about to send again, after a restart."""
-        self._client = client
-        self._peer = client.peer
-        self._session = session
-        # The bridge relies on this start and on the place of `_meta`, to track cursors without parsing.
-        self._start = b'{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":"%b",' % session.id.encode()
-        self._resent_keys = resent_keys
-        self._asked: set[str] = set()
+    def __init__(
+        self, client: Connection, session: Session, resent_keys: list[str] | None = None, past: int = 0
+    ) -> None:
+        """`resent_keys` are of prompts that the client is about to send again, after a restart.
 
-    @property
-    def own_keys(self) -> list[str]:
-        """Of this client's prompts, which it shows by itself."""
-        return [*self._resent_keys, *(key for session, key in self._client.prompts if session == self._session.id)]
+        Events up to the seq `past` are history, of which what only mattered at the time is left out.
+        """
+        self._client = client
+        self._session = session
+        self._outbox = client.peer.outbox
+        self._start = START % session.id.encode()
+        self._resent_keys = resent_keys or []
+        self._past = past
+        self._message = 0  # the seq of the event after which the current reply began, so that a replay agrees
+        self._has_title = session.record.title is not None
+        self._usage: events.Usage | None = None  # the last that tells how full the context is
+        self._tasks: dict[str, Session | None] = {}  # that have not ended, each with its session if that is shown
+        self._shown_tasks: list[Session] = []
+        self._requests = Requests(client, session, self._own_keys, self._remark_now)
+        under_way = [action for turn in client.engine.turns(session) for action in turn.progress.actions]
+        self._calls = ToolCalls(session.record.workspace, under_way, tasks_show_themselves=self._can("subagents"))
 
     def show(self, entry: Entry) -> None:
         event = entry.event
-        if isinstance(event, RequestOpened):
-            if event.request_id in self._client.engine.requests(self._session):
-                self._put_to_user(event)
-        elif isinstance(event, events.RequestClosed):
-            self._withdraw(event.request_id)
-        elif update := update_for(event) or self._update_for_this_client(entry):
-            meta = b',"_meta":{"turnd":{"seq":%d}}}}\n' % entry.seq
-            self._peer.outbox.send(b'%b"update":%b%b' % (self._start, msgspec.json.encode(update), meta))
+        if isinstance(event, events.Text):  # whose JSON is an ACP text block already
+            self._outbox.send(TEXT % (self._start, self._message, entry.body, entry.seq))
+        elif isinstance(event, events.Thought):
+            self._outbox.send(THOUGHT % (self._start, self._message, _encode(TextBlock(event.text)), entry.seq))
+        elif isinstance(event, events.RequestOpened):
+            self._open_request(event)
+        elif shown := self._updates_for(entry):
+            self.send(*shown[:-1])
+            self._outbox.send(self._start, _encode(shown[-1]), END % entry.seq)
 
-    async def advertise_commands(self) -> None:
-        update = {"sessionUpdate": "available_commands_update", "availableCommands": options.COMMANDS}
-        self._peer.notify("session/update", {"sessionId": self._session.id, "update": update})
+    def send(self, *shown: Update) -> None:
+        """Updates that move no cursor."""
+        for update in shown:
+            self._outbox.send(self._start, _encode(update), b"}}\n")
+
+    async def finish_history(self) -> None:
+        """Once the past is shown: wait for that of the task agents, and tell how things stand."""
+        for task in self._shown_tasks:
+            if subscription := self._client.subscriptions.get(task.id):
+                await subscription.reached(task.log.seq)
+        self.send(*self._usage_update())
 
     def store_failed(self, turn_id: str, message: str) -> None:
         """An ACP client learns of it from the answer to its prompt."""
 
     def close(self) -> None:
-        for request_id in list(self._asked):
-            self._withdraw(request_id)
+        self._requests.close()
+        for task in self._shown_tasks:
+            self._client.unsubscribe(task)
 
-    def _update_for_this_client(self, entry: Entry) -> Update | None:
-        event, remark = entry.event, remark_for(entry.event)
-        if isinstance(event, events.TurnQueued | events.TurnSteered):
-            return None if event.key in self.own_keys else echo(event)
-        if isinstance(event, events.SessionChanged):
-            return self._config_update()
-        own_turns = (self._session.log.turn_with_key(key) for key in self.own_keys)
-        if isinstance(event, TurnEnded) and event.error and entry.turn_id not in own_turns:
-            remark = f"The turn {event.status}: {event.error.message}"
-        if remark is None:
-            return None
-        if _dig(self._client.capabilities, "session", "notices") is not None:
-            return {"sessionUpdate": "notice", "severity": "info", "title": remark}
-        return chunk("agent_message", f"\n\n[turnd] {remark}\n\n")
+    def _own_keys(self) -> list[str]:
+        """Of this client's prompts, which it shows by itself."""
+        return [*self._resent_keys, *(key for session, key in self._client.prompts if session == self._session.id)]
 
-    def _config_update(self) -> Update | None:
+    def _can(self, *capability: str) -> bool:
+        return dig(self._client.capabilities, *capability) is not None
+
+    def _updates_for(self, entry: Entry) -> list[Update]:
+        event, is_past = entry.event, entry.seq <= self._past
+        if isinstance(event, events.TurnStarted | events.ReplyEnded | events.ProviderRetry):
+            self._message = entry.seq
+        match event:
+            case events.TurnStarted() | events.ReplyEnded():
+                return []
+            case events.TurnQueued() | events.TurnSteered():
+                is_known = event.key in self._own_keys() or self._session.record.parent is not None
+                return ([] if is_known else updates.echo(f"prompt-{entry.seq}", event)) + self._first_title()
+            case events.Usage():
+                self._usage = self._usage if event.side else event
+                return [] if is_past else self._usage_update()
+            case events.TurnEnded() | events.TurnParked():
+                return [update for task in list(self._tasks) for update in self._end_task(task, "cancelled")] + (
+                    self._ending(entry, event) if isinstance(event, events.TurnEnded) else []
+                )
+            case events.PlanUpdated():
+                return [updates.plan(event)]
+            case events.Compacted():
+                is_understood = self._can("session", "compaction")
+                return [updates.compaction(f"compaction-{entry.seq}", event.summary, is_understood=is_understood)]
+            case events.TaskStarted():
+                return self._start_task(event)
+            case events.TaskEnded():
+                return self._end_task(event.task_id, event.status)
+            case events.SessionChanged() | events.ActionOutput() if is_past:
+                return []
+            case events.SessionChanged():
+                return self._changed(event)
+            case events.RequestClosed():
+                self._requests.withdraw(event.request_id)
+        if remark := updates.remark_for(event, is_past=is_past):
+            return [self._remark(str(entry.seq), remark)]
+        return self._calls.updates_for(event)
+
+    def _open_request(self, opened: events.RequestOpened) -> None:
+        self.send(*self._calls.updates_for(opened))  # an open request is repeated behind the cursor, so this moves none
+        if opened.request_id not in self._client.engine.requests(self._session):
+            return
+        if opened.action is None:
+            self._requests.ask(opened)
+        else:
+            self._requests.approve(opened, opened.action, self._calls.card_id(opened.action))
+
+    def _remark(self, remark_id: str, text: str) -> Update:
+        if self._can("session", "notices"):
+            return {"sessionUpdate": "notice", "severity": "info", "title": text}
+        return updates.message(f"remark-{remark_id}", f"\n\n[turnd] {text}\n\n")
+
+    def _remark_now(self, remark_id: str, text: str) -> None:
+        if text:
+            self.send(self._remark(remark_id, text))
+
+    def _ending(self, entry: Entry, ended: events.TurnEnded) -> list[Update]:
+        shown = []
+        if ended.files and entry.seq > self._past and self._can("session", "notices"):
+            shown.append(self._remark("", f"Changed {updates.changed_files(ended.files)}"))
+        if ended.error and entry.turn_id not in map(self._session.log.turn_with_key, self._own_keys()):
+            outcome = "failed" if ended.status == "failed" else f"was {ended.status}"
+            shown.append(self._remark(str(entry.seq), f"The turn {outcome}: {ended.error.message}"))
+        return shown
+
+    def _first_title(self) -> list[Update]:
+        if self._has_title or (title := self._session.record.title) is None:
+            return []
+        self._has_title = True
+        return [{"sessionUpdate": "session_info_update", "title": title}]
+
+    def _usage_update(self) -> list[Update]:
+        if (usage := self._usage) is None:
+            return []
+        used = usage.tokens.input + usage.tokens.output
+        update: Update = {"sessionUpdate": "usage_update", "used": used, "size": usage.context_window}
+        if usage.cost is not None and (cost := options.cost_of(self._client, self._session)) is not None:
+            update["cost"] = {"amount": cost, "currency": "USD"}
+        return [update]
+
+    def _changed(self, event: events.SessionChanged) -> list[Update]:
+        shown: list[Update] = []
+        if event.title:
+            shown.append({"sessionUpdate": "session_info_update", "title": event.title})
+        if event.mode:
+            shown.append({"sessionUpdate": "current_mode_update", "currentModeId": event.mode})
         try:
-            described = options.describe(self._client, self._session)
+            if event.mode or event.model:
+                described = options.describe(self._client, self._session)
+                shown.append({"sessionUpdate": "config_option_update", "configOptions": described["configOptions"]})
         except SettingsError as error:  # the session's next turn reports it
             structlog.get_logger().warning("config options not sent", session=self._session.id, error=str(error))
-            return None
-        return {"sessionUpdate": "config_option_update", "configOptions": described["configOptions"]}
+        return shown
 
-    def _put_to_user(self, opened: RequestOpened) -> None:
-        params: dict[str, Any] = {"sessionId": self._session.id}
-        method = "session/request_permission"
-        if opened.action is not None:
-            choices = [("allow_once", "Allow", "allow_once"), ("deny", "Deny", "reject_once")]
-            if opened.rules:
-                choices.insert(1, ("allow_always", f"Always allow {', '.join(opened.rules)}", "allow_always"))
-            params["toolCall"] = tool_call(opened.action)
-        elif _dig(self._client.capabilities, "elicitation", "form") is not None:
-            method, choices = "elicitation/create", []
-            field = {"type": "string", "title": "Answer"} | ({"enum": opened.choices} if opened.choices else {})
-            schema = {"type": "object", "properties": {"answer": field}, "required": ["answer"]}
-            params |= {"mode": "form", "message": opened.question, "requestedSchema": schema}
-        else:
-            choices = [(f"choice_{index}", choice, "allow_once") for index, choice in enumerate(opened.choices)]
-            choices.append(("in_chat", "Answer in the chat", "reject_once"))
-            params["toolCall"] = {"toolCallId": opened.request_id, "title": opened.question, "kind": "other"}
-        if choices:
-            params["options"] = [{"optionId": key, "name": name, "kind": kind} for key, name, kind in choices]
-        self._asked.add(opened.request_id)
-        self._peer.request(opened.request_id, method, params, partial(self._on_response, opened))
+    # Task agents
 
-    def _on_response(self, opened: RequestOpened, response: Message) -> None:
-        self._asked.discard(opened.request_id)
-        engine = self._client.engine
-        if opened.request_id not in engine.requests(self._session):
-            return
-        turn = engine.turns(self._session)[0]
-        answer = _answer_in(opened, response.get("result"))
-        # A client that only watches may shrug a request off; the one whose turn it is must not leave it hanging.
-        if answer is None and turn.queued.key in self.own_keys:
-            if _dig(response, "result", "outcome", "outcome") == "cancelled":
-                engine.cancel([turn])
-            else:
-                answer = "deny", "the editor could not ask the user"
+    def _start_task(self, started: events.TaskStarted) -> list[Update]:
+        task = self._tasks[started.task_id] = self._task_to_show(started.task_id)
+        card: Update = {"sessionUpdate": "tool_call", "toolCallId": started.task_id, "status": "in_progress"}
+        card |= {"title": f"Task ({started.title})", "kind": "think"}
+        if task is None:
+            return [card]
+        self._shown_tasks.append(task)
+        past = task.log.seq if task.record.outcome else 0
+        self._client.subscribe(task, AcpView(self._client, task, past=past), 0, repeat_requests=False)
+        announced = {"title": started.title, "cwd": task.record.workspace, "state": {"state": "running"}}
+        return [
+            {"sessionUpdate": "subagent_update", "sessionId": task.id, **announced},
+            card | {"content": [{"type": "session", "sessionId": task.id}]},
+        ]
+
+    def _task_to_show(self, task_id: str) -> Session | None:
         try:
-            if answer is not None:
-                engine.answer(self._session, opened.request_id, *answer)
-        except StoreError as error:
-            engine.cancel([turn], TurnEnded("failed", events.Failure("store", str(error))))
+            return self._client.engine.session(task_id) if self._can("subagents") else None
+        except RpcError:  # a fork outlives the task agents of its original
+            return None
 
-    def _withdraw(self, request_id: str) -> None:
-        self._asked.discard(request_id)
-        if self._peer.withdraw(request_id):
-            self._peer.notify("$/cancel_request", {"requestId": request_id})
-
-
-def _answer_in(opened: RequestOpened, result: object) -> tuple[str, str | None] | None:
-    """The answer and the reason for a refusal, or None if the client gave no answer."""
-    option = _dig(result, "outcome", "optionId")
-    if opened.action is not None:
-        return (option, None) if option in APPROVAL_ANSWERS else None
-    if option == "in_chat":
-        return "deny", IN_CHAT
-    for index, choice in enumerate(opened.choices):
-        if option == f"choice_{index}":
-            return choice, None
-    if _dig(result, "action") in ("decline", "cancel"):
-        return "deny", "the user declined to answer"
-    text = _dig(result, "content", "answer")
-    return (text, None) if isinstance(text, str) else None
+    def _end_task(self, task_id: str, status: events.Status) -> list[Update]:
+        shown: list[Update] = []
+        if self._tasks.pop(task_id, None):
+            reason = {"completed": "end_turn", "cancelled": "cancelled"}.get(status, "error")
+            state = {"state": "idle", "stopReason": reason}
+            shown.append({"sessionUpdate": "subagent_update", "sessionId": task_id, "state": state})
+        card_status = "completed" if status == "completed" else "failed"
+        return [*shown, {"sessionUpdate": "tool_call_update", "toolCallId": task_id, "status": card_status}]

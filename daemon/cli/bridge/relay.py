@@ -111,6 +111,8 @@ class Relay:
                 continue
             if request.method == "session/load":
                 request.message["params"] = _with_meta(request.params, self._catching_up(request.session))
+            elif request.method == "session/prompt":
+                request.message["params"] = _with_meta(request.params, {"resent": True})
             self.held += encode(request.message) + request.cancel
 
     def give_up(self, reason: str) -> None:
