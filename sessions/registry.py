@@ -99,8 +99,8 @@ class Registry:
         if name is not None and self._records.by_name(workspace, name):
             raise RpcError(REFUSED, f"there is a session named {name!r} in {workspace} already")
 
-    def recent(self, cwd: str | None, before: tuple[float, int], limit: int) -> list[Record]:
-        return self._records.recent(None if cwd is None else normal_workspace(cwd), before, limit)
+    def recent(self, cwd: str | None, before: tuple[float, int], limit: int, empty: bool) -> list[Record]:
+        return self._records.recent(None if cwd is None else normal_workspace(cwd), before, limit, empty)
 
     def open(self, wanted: Open) -> tuple[Session, bool]:
         """The session that `wanted` describes, and whether it had to be made."""

@@ -37,7 +37,8 @@ class Requests:
             ("allow_always", f"Allow {rules} in this session", "allow_always"),
             ("allow_project", f"Allow {rules} in this project", "allow_always"),
         ]
-        why = "\n".join(filter(None, (opened.reason, action.kind == "execute" and action.path and f"in {action.path}")))
+        where = f"it runs in {action.path}" if action.kind == "execute" and action.path else ""
+        why = "; ".join(filter(None, (opened.reason, where)))
         if self._client.is_codecompanion:  # it has one key for each kind of option, and shows no name or reason
             del always[1]
             offer = f"`Always accept` allows `{rules}` in this session." if rules else ""

@@ -28,7 +28,7 @@ def test_the_schema_check_refuses_what_the_schema_does():
 
 def test_each_write_and_command_is_a_tool_call_of_its_own(turnd, provider):
     (turnd.workspace / "a.txt").write_text("old\n")
-    code = "await plan(['change it']); await edit('a.txt', 'old', 'new'); await sh('cat a.txt')"
+    code = "await plan(['change it']); await edit('a.txt', 'old', 'new'); await sh('tee b <a.txt')"
     provider.script(Js(code, thought="hm"), Say("done"))
     client = turnd.connect()
     session = client.acp_session()
@@ -38,13 +38,13 @@ def test_each_write_and_command_is_a_tool_call_of_its_own(turnd, provider):
     choose(client, client.message(ASK, skip=1), "allow_once")
     assert client.result(prompt)["stopReason"] == "end_turn"
 
-    _, edit, command = client.updates("tool_call")
+    edit, command = client.updates("tool_call")
     path = str(turnd.workspace / "a.txt")
     assert edit["content"] == [{"type": "diff", "path": path, "oldText": "old\n", "newText": "new\n"}]
     assert edit["locations"][0]["path"] == path
-    assert (command["kind"], command["title"]) == ("execute", "cat a.txt")
+    assert (command["kind"], command["title"]) == ("execute", "tee b <a.txt")
     ends = {update["toolCallId"]: update for update in client.updates("tool_call_update")}
-    assert [end["status"] for end in ends.values()] == ["completed"] * 3
+    assert [end["status"] for end in ends.values()] == ["completed"] * 2
     assert "new" in ends[command["toolCallId"]]["content"][0]["content"]["text"]
     assert client.updates("plan")[0]["entries"][0]["content"] == "change it"
     assert (said(client), said(client, "agent_thought_chunk"), said(client, "user_message_chunk")) == ("done", "hm", "")
@@ -81,7 +81,7 @@ def test_cancel_withdraws_the_permission_request_and_answers_cancelled(turnd, pr
 
 
 def test_an_editor_that_cannot_ask_denies_only_its_own_turn(turnd, provider):
-    provider.script(Js("await sh('true')"))
+    provider.script(Js("await sh('touch a')"))
     owner, watcher = turnd.connect(), turnd.connect()
     session = owner.acp_session()
     watcher.call("session/resume", sessionId=session, cwd=str(turnd.workspace))
@@ -149,7 +149,9 @@ def test_list_close_and_delete(turnd, provider):
     assert (listed["sessionId"], listed["title"]) == (session, "A title of two lines")
 
     client.call("session/delete", sessionId=session)
-    assert [info["sessionId"] for info in client.call("session/list")["sessions"]] == [other]
+    assert [info["sessionId"] for info in client.call("_turnd/sessions")["sessions"]] == [other]
+    assert client.call("session/list")["sessions"] == [], "one that has had no turn is left out"
+    assert client.call("session/delete", sessionId=session) == {}
     assert b"a marker to look for" not in turnd.stored_bytes()
     for table in ("events", "open_turns", "turn_keys", "snapshot_versions", "changes"):
         assert turnd.query(f"SELECT * FROM {table}") == []

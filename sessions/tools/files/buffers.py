@@ -1,15 +1,15 @@
 """Reading and changing a file through the editor that has it open.
 
 A change goes to the buffer as the whole new text, which does no harm if it arrives twice, and then to the disk, where
-commands see it. An editor that does not answer is left out for the rest of the turn.
+commands see it. Without an answer from the editor, the disk alone is used.
 """
 
 from collections.abc import Awaitable
 from typing import TypeVar
-from weakref import WeakSet
 
 import trio
 
+from protocol.events import Notice
 from sessions.tools.files import editing
 from sessions.tools.files.disk import is_in_temp
 from sessions.tools.function import ToolContext
@@ -25,7 +25,6 @@ class Buffers:
 
     def __init__(self) -> None:
         self._saved: dict[str, set[int]] = {}  # by path: hashes of texts that hold nothing unsaved
-        self._unanswered: WeakSet[ToolContext] = WeakSet()
 
     async def unsaved(self, context: ToolContext, path: str, on_disk: bytes | None) -> bytes | None:
         """The buffer, in the form that the file has on disk, if it holds changes that the user has not saved."""
@@ -52,12 +51,12 @@ class Buffers:
         self._saved[path] = {hash(editing.unmarked(content)) for content in contents if content is not None}
 
     def _takes(self, context: ToolContext, path: str, content: bytes) -> bool:
-        if context in self._unanswered or is_in_temp(context, path):
+        if is_in_temp(context, path):
             return False
         return len(content) <= MOST_BYTES and editing.is_utf8(content)
 
     async def _answer(self, context: ToolContext, request: Awaitable[T]) -> T | None:
         with trio.move_on_after(ANSWER_SECONDS):
             return await request
-        self._unanswered.add(context)
+        context.emit(Notice(f"The editor has not answered in {ANSWER_SECONDS} s: files are used as they are on disk."))
         return None
