@@ -26,7 +26,6 @@ OWN = (
     permissions,
     setup,
 )
-ACP_SESSION_METHODS = "new load resume prompt cancel list_ close delete set_mode set_config_option"
 
 
 def _typed(method: Callable[[Connection, Any], Awaitable[object]]) -> Handler:
@@ -50,8 +49,7 @@ def _typed(method: Callable[[Connection, Any], Awaitable[object]]) -> Handler:
 
 def all_methods() -> Methods:
     """Each handler has the name of its method."""
-    methods = {"initialize": acp.initialize}
-    methods |= {f"session/{name.rstrip('_')}": getattr(acp, name) for name in ACP_SESSION_METHODS.split()}
+    methods: dict[str, Any] = dict(acp.METHODS)
     own = {f"_turnd/{name}": f for module in OWN for name, f in vars(module).items() if iscoroutinefunction(f)}
     methods |= {name: own[name] for name in METHODS}
     return method_table({name: _typed(method) for name, method in methods.items()})

@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 Mode = Literal["plan", "ask", "auto", "yolo"]
+ADDED_TEXT = ("Sharing `", "Sharing the following file as context", "<turnd>")  # the first two are CodeCompanion's
 
 
 class Wire(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -37,6 +38,12 @@ class ResourceBlock(Wire, tag="resource"):
 
 
 Block = TextBlock | ImageBlock | ResourceLink | ResourceBlock
+
+
+def own_words(prompt: list[Block]) -> str:
+    """What the person typed, without the texts that an editor or turnd has put beside it."""
+    texts = [block.text for block in prompt if isinstance(block, TextBlock)]
+    return "\n".join([text for text in texts if not text.startswith(ADDED_TEXT)] or texts)
 
 
 def text_of(prompt: list[Block]) -> str:

@@ -203,9 +203,10 @@ class CallEnded(Wire, tag="call.ended"):
 
 
 class ActionStarted(Wire, tag="action.started"):
-    """A call set out to write a file, run a command or reach a server. An approval may come first."""
+    """A call set out to write a file, run a command or reach a server. If it `asks`, an approval comes first."""
 
     action: Action
+    asks: bool = False
 
 
 class ActionOutput(Wire, tag="action.output"):
@@ -220,6 +221,20 @@ class ActionEnded(Wire, tag="action.ended"):
     output: str = ""
     failed: bool = False
     exit_code: int | None = None
+
+
+class TaskStarted(Wire, tag="task.started"):
+    """A task agent began, in the session `taskId`."""
+
+    task_id: str
+    title: str
+
+
+class TaskEnded(Wire, tag="task.ended"):
+    """A turn that is cut short ends its task agents without this event."""
+
+    task_id: str
+    status: Status
 
 
 class RequestOpened(Wire, tag="request.opened"):
@@ -336,6 +351,8 @@ Event = (
     | ActionStarted
     | ActionOutput
     | ActionEnded
+    | TaskStarted
+    | TaskEnded
     | RequestOpened
     | RequestClosed
     | ProviderRetry

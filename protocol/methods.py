@@ -47,6 +47,7 @@ class SessionInfo(Result):
     state: SessionState
     cost: float | None  # in dollars; null if a price is unknown
     files: list[FileStat]  # that the session has changed
+    folders: list[str]  # writable, beside the workspace
 
 
 class Open(Wire):
@@ -156,6 +157,7 @@ class ListSessions(Wire):
     cwd: str | None = None
     cursor: str | None = None
     limit: Annotated[int, Meta(ge=1, le=1000)] = 1000
+    empty: bool = True  # also those that have had no turn
 
 
 class SessionPage(Result):

@@ -20,10 +20,11 @@ from sessions.changes import Changes
 from sessions.importing import import_in_thread
 from sessions.inbox import Inbox
 from sessions.permissions import RuleBook
-from sessions.providers.catalog import check_model, known_models
+from sessions.providers.catalog import check_model, choose_model, known_models
 from sessions.providers.listing import list_models
 from sessions.providers.router import Router
 from sessions.registry import Registry
+from sessions.relocation import Relocation
 from sessions.removal import Removal
 from sessions.rewind import forget_from, rewind_chat
 from sessions.services import Services
@@ -61,6 +62,8 @@ class Engine:
         )
         self.turns, self.client_returned = runner.turns, self._admission.client_returned
         self.close, self.prune, self.reload = self._removal.close, self._removal.prune, reloader.reload
+        relocation = Relocation(services, registry, cache, runner)
+        self.follow_links, self.settle = relocation.follow_links, relocation.settle
         self.rules = RuleBook(services, registry)
         self.describe_setup = partial(setup.describe, services, registry, cache)
         inbox = Inbox(self._store.records, runner)
@@ -98,6 +101,9 @@ class Engine:
         settings = services.config.resolve(workspace).settings if workspace else services.config.settings
         router = Router(services.transport, settings, services.environ_for(environ), workspace or "/")
         return await list_models(services.transport, router, everything=everything)
+
+    def has_model(self, environ: Mapping[str, str] | None) -> bool:
+        return choose_model(self._services.config.settings, self._services.environ_for(environ)) is not None
 
     async def usage(self, days: int) -> UsageReport:
         return await self._store.ledger.report(days, self._services.config.settings.limits.daily_cost)

@@ -25,6 +25,8 @@ def _pending(turn: Turn) -> wire.PendingTurn:
 
 async def open(client: Connection, params: wire.Open) -> wire.Opened:
     engine = client.engine
+    if params.session or params.external_id or params.latest:
+        await engine.follow_links(params.cwd)
     session, created = await engine.changes.open_in_worktree(params) if params.worktree else engine.open(params)
     mode, models = client.engine.choices(session, client.caller(session))
     return wire.Opened(client.engine.info(session.record), created, session.log.seq, mode, next(iter(models), None))
@@ -71,7 +73,9 @@ async def sessions(client: Connection, params: wire.ListSessions) -> wire.Sessio
         before = msgspec.json.decode(params.cursor, type=tuple[float, wire.Cursor]) if params.cursor else NEWEST
     except msgspec.DecodeError:
         raise RpcError(INVALID_PARAMS, "the cursor is not one that a listing gave") from None
-    records = client.engine.recent(params.cwd, before, params.limit + 1)
+    if params.cwd is not None:
+        await client.engine.follow_links(params.cwd)
+    records = client.engine.recent(params.cwd, before, params.limit + 1, params.empty)
     page, cursor = records[: params.limit], None
     if len(records) > len(page):
         cursor = msgspec.json.encode((page[-1].updated_at, page[-1].number)).decode()

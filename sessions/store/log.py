@@ -16,7 +16,7 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
-from protocol.content import text_of
+from protocol.content import own_words
 from protocol.events import Event, Text, Thought, TurnEnded, TurnQueued, TurnSteered
 from sessions.secrets import Secrets
 from sessions.store.bulk import Bulk, copying
@@ -47,7 +47,7 @@ class Entry(msgspec.Struct, gc=False):
 
 
 def headline(queued: TurnQueued) -> str:
-    words = queued.code if queued.prompt is None else text_of(queued.prompt)
+    words = queued.code if queued.prompt is None else own_words(queued.prompt)
     return " ".join((words or "")[: TITLE_CHARACTERS * 8].split())[:TITLE_CHARACTERS]
 
 

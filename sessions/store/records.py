@@ -117,15 +117,23 @@ class Records:
     def with_open_turns(self) -> list[Record]:
         return self._select("number IN (SELECT session FROM open_turns)")
 
-    def recent(self, workspace: str | None, before: tuple[float, int], limit: int) -> list[Record]:
+    def recent(self, workspace: str | None, before: tuple[float, int], limit: int, empty: bool = True) -> list[Record]:
         """Top-level sessions whose (updated_at, number) is below `before`, most recently used first."""
         return self._select(
             "(updated_at, number) < (?1, ?2) AND +parent IS NULL AND (?3 IS NULL OR ?3 IN (workspace, project))"
-            " ORDER BY updated_at DESC, number DESC LIMIT ?4",
+            " AND (?5 OR coalesce(title, outcome) IS NOT NULL) ORDER BY updated_at DESC, number DESC LIMIT ?4",
             *before,
             workspace,
             limit,
+            empty,
         )
+
+    def homes(self) -> list[str]:
+        """The folders from which sessions are found."""
+        return [home for (home,) in self._database.query("SELECT DISTINCT coalesce(project, workspace) FROM sessions")]
+
+    def at_home_in(self, folder: str) -> list[Record]:
+        return self._select("coalesce(project, workspace) = ?", folder)
 
     def delete(self, record: Record, *also: Statement) -> None:
         """`Bulk.purge` then deletes its log."""

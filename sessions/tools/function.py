@@ -153,7 +153,7 @@ async def performing(
 ) -> AsyncIterator[Report]:
     """Run the body as an action with side effects: shown to clients, authorized, and on disk before it starts."""
     report = Report()
-    context.emit(ActionStarted(action))
+    context.emit(ActionStarted(action, asks=decision.verdict == "ask"))
     try:
         await authorize(context, action, decision)
         if decision.place != "readonly":  # where the kernel lets it change nothing

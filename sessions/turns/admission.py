@@ -1,9 +1,11 @@
 """Decides what a submission becomes: a refusal, a turn that exists already, a message to one, or a new turn."""
 
 import binascii
-import os
 import re
+from collections.abc import Sequence
 from typing import Final
+
+from msgspec.structs import replace
 
 from protocol.content import Block, ImageBlock, ResourceBlock, TextBlock, text_of
 from protocol.errors import INVALID_PARAMS, LIMIT_EXCEEDED, REFUSED, RpcError
@@ -14,6 +16,7 @@ from sessions.cache.cache import Cache
 from sessions.caller import Caller
 from sessions.policy.rules import check_rule
 from sessions.providers.catalog import NO_PROVIDER, check_model
+from sessions.registry import normal_folders
 from sessions.services import Services
 from sessions.session import Session
 from sessions.settings.schema import Settings
@@ -37,7 +40,7 @@ class Admission:
     def submit(self, session: Session, wanted: Submit, caller: Caller) -> str:
         """Commit the submission and return its turn's id. The caller syncs the store before acknowledging it."""
         if wanted.key is not None and (turn_id := session.log.turn_with_key(wanted.key)):
-            self.client_returned(session, caller)
+            self.client_returned(session, caller, [wanted.key])
             return turn_id
 
         queued = _parse(wanted, caller)
@@ -69,18 +72,20 @@ class Admission:
         return self._runner.admit(session, queued, caller).id
 
     def _add_folders(self, session: Session, wanted: list[str]) -> None:
-        for folder in wanted:
-            if not (os.path.isabs(folder) and "\0" not in folder and os.path.isdir(folder)):
-                raise RpcError(INVALID_PARAMS, f"a folder to add must be absolute and exist, unlike {folder[:200]!r}")
-        folders = list(dict.fromkeys((*session.record.folders, *map(os.path.realpath, wanted))))
+        folders = list(dict.fromkeys((*session.record.folders, *normal_folders(wanted))))
         if folders != session.record.folders:
             self._services.store.records.update(session.record, folders=folders)
 
-    def client_returned(self, session: Session, caller: Caller) -> None:
-        """Carry on the turns that have waited for this client's environment since a restart."""
+    def client_returned(self, session: Session, caller: Caller, keys: Sequence[str] = ()) -> None:
+        """Carry on the turns that have waited for this client's environment since a restart.
+
+        Those with these `keys` are its own, and get its editor back.
+        """
         for turn in self._runner.turns(session):
             if turn.caller is None and turn.queued.needs_env == caller.digest():
                 turn.caller = caller
+            elif turn.caller and turn.queued.key in keys:
+                turn.caller = replace(turn.caller, editor=caller.editor)
         self._runner.advance(session)
 
     def settings_for(self, session: Session) -> Settings:

@@ -122,7 +122,7 @@ class CallContext:
         self.writable: Sequence[str] = tuple(turn.root.session.record.folders)
         self.environ, self.settings, self.policy = shared.environ, shared.settings, shared.policy()
         self.secrets = shared.services.secrets
-        self.umask, self.editor = shared.caller.umask, shared.caller.editor
+        self.umask, self.editor = shared.caller.umask, (turn.root.caller or shared.caller).editor
 
     @property
     def unkept_files(self) -> Sequence[str]:
@@ -136,7 +136,7 @@ class CallContext:
         if isinstance(event, events.ActionStarted):
             if event.action.id in self._turn.progress.actions:
                 return self._turn.check_fence()
-            event = events.ActionStarted(replace(event.action, call_id=self.call_id))
+            event = replace(event, action=replace(event.action, call_id=self.call_id))
         return self._turn.emit(event)
 
     def remind(self, text: str) -> None:

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Sequence
 import structlog
 import trio
 
-from protocol.events import Failure, TurnEnded, TurnParked, TurnQueued
+from protocol.events import Failure, TaskEnded, TaskStarted, TurnEnded, TurnParked, TurnQueued
 from sessions import desktop
 from sessions.cache.cache import Cache
 from sessions.cache.reload import Reloader
@@ -130,12 +130,15 @@ class Runner:
         )
         turn = self.admit(session, queued, caller, parent)
         try:
+            parent[0].emit(TaskStarted(session.id, turn.summary))
             await _inactive([turn])
         finally:
             self.stop([turn], TurnEnded("cancelled"))
             with trio.CancelScope(shield=True):
                 await _inactive([turn])
             self._cache.drop(session)
+            if parent[0].is_active and isinstance(turn.ending, TurnEnded):
+                parent[0].emit(TaskEnded(session.id, turn.ending.status))
         return turn
 
     async def _run(self, turn: Turn) -> None:
