@@ -44,9 +44,14 @@ class Patch(Wire, omit_defaults=False):
 
 
 class Merge(Wire):
-    """Bring the work in a session's worktree into the original checkout, as uncommitted changes."""
+    """Bring the work in a session's worktree into the original checkout, as uncommitted changes.
+
+    A conflict is refused and changes nothing. With `markers`, text gets git's conflict markers instead, any other file
+    that conflicts gets the session's version, and `notes` names both.
+    """
 
     session_id: str
+    markers: bool = False
 
 
 class Merged(Wire, omit_defaults=False):

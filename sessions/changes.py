@@ -100,11 +100,12 @@ class Changes:
         fields = {"name": wanted.session, "external_id": wanted.external_id, "project": project}
         return self._registry.create(workspace, wanted.channel, **fields), True
 
-    async def merge(self, session: Session) -> Restored:
+    async def merge(self, session: Session, markers: bool) -> Restored:
         if session.record.project is None:
             raise RpcError(REFUSED, "this session has no worktree: its changes are in the checkout already")
         async with self.between_turns(session):
-            return await self._worktrees.merge(session.record.workspace, Owner(session.id, session.log.seq), "merge")
+            owner = Owner(session.id, session.log.seq)
+            return await self._worktrees.merge(session.record.workspace, owner, "merge", markers=markers)
 
     async def unmerged(self, sessions: Sequence[Session]) -> list[str]:
         """One line for each worktree that has unmerged work, and that would go with these sessions."""
@@ -119,6 +120,10 @@ class Changes:
 
         def delete(ledger: Ledger) -> None:
             with ledger.transaction():
+                # A fork may share the worktree, and an undone merge must not come to count as made.
+                ledger.run(
+                    "DELETE FROM bases WHERE step IN (SELECT number FROM steps WHERE undone AND session = ?)", record.id
+                )
                 for table in ("steps", "tree_users", "pending"):
                     ledger.run(f"DELETE FROM {table} WHERE session = ?", record.id)
 

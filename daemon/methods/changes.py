@@ -22,7 +22,7 @@ async def diff(client: Connection, params: wire.ShowDiff) -> wire.Patch:
 
 
 async def merge(client: Connection, params: wire.Merge) -> wire.Merged:
-    merged = await client.engine.changes.merge(client.engine.session(params.session_id))
+    merged = await client.engine.changes.merge(client.engine.session(params.session_id), params.markers)
     return wire.Merged(merged.paths, merged.notes)
 
 

@@ -32,10 +32,8 @@ class TurnChanges:
         self._root = os.fsencode(turn.session.record.workspace)
         self._jobs = jobs
         self._open: dict[str, Span] = {}
-        # A turn that was parked takes up the span of its jobs again.
-        left_open = self._checkpoints.spans_of(self.owner) if turn is self._owning else []
-        self._job_span = next((span for span in left_open if span.in_background), None)
-        self._older_jobs = set() if self._job_span else {job.id for job in jobs()}
+        self._job_span: Span | None = None
+        self._older_jobs: set[int] | None = None
         self._is_watched = False
         self._told: set[str] = set()
 
@@ -44,7 +42,13 @@ class TurnChanges:
         """Those that no checkpoint has a copy of, so that no command should change them."""
         return sorted(map(os.fsdecode, self._checkpoints.secret_files(self._root)))
 
+    def carry_on(self) -> None:
+        """For a turn whose jobs have outlived the last daemon: what they change is still the turn's."""
+        self._checkpoints.carried_on.add(self.owner)
+        self._services.spawn(self._settle_when_ended)
+
     async def before(self, action: Action | None, unsaved: bytes | None) -> None:
+        await self._take_up_jobs()
         if action is None:  # a job is about to be stopped, so it did not run to its end
             await self._end_job_span(ran_to_end=False)
             return
@@ -69,6 +73,7 @@ class TurnChanges:
     async def settle(self) -> None:
         """End what is open, and note the changed files in the turn and its session."""
         with trio.CancelScope(shield=True):
+            await self._take_up_jobs()
             while self._open:
                 await self._end(self._open.popitem()[1])
             if not isinstance(self._turn.ending, TurnParked):
@@ -88,8 +93,14 @@ class TurnChanges:
         history = History(self._checkpoints, ledger, self.owner.session)
         return history.stats(self._root, self.owner.seq), history.stats(self._root)
 
+    async def _take_up_jobs(self) -> None:
+        """A turn that was parked goes on with the span of its jobs. Any other has started none of those that run."""
+        if self._older_jobs is None:
+            self._job_span = await self._checkpoints.job_span_of(self.owner) if self._turn is self._owning else None
+            self._older_jobs = set() if self._job_span else {job.id for job in self._jobs()}
+
     def _own_jobs(self) -> list[JobStatus]:
-        return [job for job in self._jobs() if job.id not in self._older_jobs]
+        return [job for job in self._jobs() if job.id not in (self._older_jobs or ())]
 
     async def _follow_jobs(self) -> None:
         if not (jobs := self._own_jobs()):

@@ -12,7 +12,6 @@ import shutil
 import sqlite3
 import stat
 import tempfile
-import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -23,21 +22,20 @@ import msgspec
 import structlog
 import trio
 
-from sessions.workspace import disk, tree
+from sessions.secrets import Secrets
+from sessions.workspace import disk
 from sessions.workspace.git import GitError
 from sessions.workspace.ledger import Ledger, decode_changes, encode
 from sessions.workspace.restoring import carry_out
 from sessions.workspace.spans import Owner, Span, attribute
-from sessions.workspace.tree import TooLarge, Tree
+from sessions.workspace.tree import TooLarge
+from sessions.workspace.trees import Trees
 from sessions.workspace.versions import Change, Version, digest_of, is_within
 
 T = TypeVar("T")
 
 EVERYWHERE = b"/"
 MOST_HISTORY_BYTES = 2 << 30
-MOST_COPIES_BYTES = 4 << 30
-OPEN_TREES = 8
-IDLE_TREE_S = 600
 TIDY_EVERY_S = 60
 HEARTBEAT_S = 0.1  # how closely the next daemon can tell when this one died
 TROUBLE = (OSError, sqlite3.Error, TooLarge)
@@ -52,26 +50,23 @@ class Refusal(Exception):
 
 
 class Checkpoints:
-    def __init__(
-        self, nursery: trio.Nursery, folder: str | None, own: Sequence[str], holds_secret: disk.HoldsSecret
-    ) -> None:
+    def __init__(self, nursery: trio.Nursery, folder: str | None, own: Sequence[str], secrets: Secrets) -> None:
         """Nothing is opened before it is needed. Without a `folder`, all is kept in a temporary one until `close`."""
         self._nursery = nursery
         self._is_temporary = folder is None
         self._folder = folder or os.path.join(tempfile.gettempdir(), f"turnd-checkpoints-{os.urandom(8).hex()}")
-        self._own = [os.fsencode(os.path.realpath(path)) for path in (*own, self._folder)]
-        self.holds_secret = holds_secret
+        left_out = [os.fsencode(os.path.realpath(path)) for path in (*own, self._folder)]
+        self._trees = Trees(self._folder, left_out, secrets)
+        self.holds_secret = secrets.in_file
         self._ledger: Ledger | None = None
         self._opening = trio.Lock()
         self._threads = trio.CapacityLimiter(4)  # its own, so that busy tools cannot starve it
         self._queue: list[tuple[bytes, trio.Event]] = []
         self._spans: list[Span] = []
-        self._trees: dict[bytes, Tree] = {}
-        self._scanned_at: dict[bytes, float] = {}
-        self._too_large: set[bytes] = set()
         self._changed: set[Owner] = set()
         self._writing: dict[bytes, tuple[Span, trio.Event]] = {}
         self.recovered: set[str] = set()  # the sessions whose work a killed daemon had left half done
+        self.carried_on: set[Owner] = set()  # the turns whose jobs outlived the last daemon; filled before any work
         self._is_beating = self._is_tidying = False
 
     @property
@@ -89,8 +84,10 @@ class Checkpoints:
     def secret_files(self, root: bytes) -> Collection[bytes]:
         return scanned.secret_files if (scanned := self._trees.get(root)) else ()
 
-    def spans_of(self, owner: Owner) -> list[Span]:
-        return [span for span in self._spans if span.owner == owner]
+    async def job_span_of(self, owner: Owner) -> Span | None:
+        if owner in self.carried_on and self.exists:
+            await self._opened()
+        return next((span for span in self._spans[:] if span.owner == owner and span.in_background), None)
 
     def give_news(self, owner: Owner) -> None:
         self._changed.add(owner)
@@ -107,11 +104,15 @@ class Checkpoints:
 
     async def work(self, path: bytes, job: Callable[[Ledger], T]) -> T:
         """Run a job in a thread, with `path` and all that is under it to itself. It is not cut short."""
+        ledger = await self._opened()
+        async with self._turn_at(path):
+            return await trio.to_thread.run_sync(job, ledger, limiter=self._threads)
+
+    async def _opened(self) -> Ledger:
         if self._ledger is None:
             async with self._opening:
                 self._ledger = self._ledger or await trio.to_thread.run_sync(self._open, limiter=self._threads)
-        async with self._turn_at(path):
-            return await trio.to_thread.run_sync(job, self._ledger, limiter=self._threads)
+        return self._ledger
 
     async def attempt(self, path: bytes, job: Callable[[Ledger], T]) -> T:
         """Like `work`, for a job that someone has asked for. Raises Refusal."""
@@ -166,15 +167,13 @@ class Checkpoints:
             self._note_gap(ledger, span.owner, error)
             raise
         kept = span.unsaved or span.before
-        sql = "INSERT INTO spans VALUES (NULL, ?, ?) RETURNING number"
-        [(span.number,)] = ledger.run(sql, encode(span), kept and kept.digest)
+        span.number = ledger.insert("INSERT INTO spans VALUES (NULL, ?, ?)", encode(span), kept and kept.digest)
         self._spans.append(span)
 
     def _prepare_tree(self, ledger: Ledger, span: Span) -> None:
-        if span.path in self._too_large:
-            raise TooLarge
         ledger.run("INSERT OR IGNORE INTO tree_users VALUES (?, ?)", span.path, span.owner.session)
         if span.path not in self._busy_roots():
+            self._trees.prepare(ledger, span.path)
             self._scan(ledger, span.path, ())
 
     def _read_before(self, ledger: Ledger, span: Span, unsaved: bytes | None) -> None:
@@ -238,12 +237,10 @@ class Checkpoints:
         """Bring a tree up to date, and record what has changed for those of `spans` that are on it."""
         owners = {span.owner for span in spans if span.is_tree and span.path == root}
         try:
-            if owners and root not in self._trees and not died_ns:
+            if owners and not self._trees.get(root):
                 raise OSError("an earlier scan failed")
-            is_cancellable = root not in self._trees and not owners  # only a first scan takes long
-            if root not in self._trees:
-                self._trees[root] = Tree(ledger, self._folder, root, self._own, self.holds_secret)
-            scanned, self._scanned_at[root] = self._trees[root], time.monotonic()
+            scanned = self._trees.open(ledger, root)
+            is_cancellable = not (scanned.was_scanned or owners)  # only a first scan takes long
             changes: dict[Owner, list[Change]] = defaultdict(list)
             for found in scanned.scan(
                 bool(owners), trio.from_thread.check_cancelled if is_cancellable else lambda: None
@@ -260,17 +257,10 @@ class Checkpoints:
                         self._record(ledger, owner, made)
                     scanned.save()
         except BaseException as error:
-            self._close_tree(root)
-            tree.discard(ledger, self._folder, root)
-            if isinstance(error, TooLarge):
-                self._too_large.add(root)
+            self._trees.discard(ledger, root, isinstance(error, TooLarge))
             for owner in owners if isinstance(error, Exception) else ():
                 self._note_gap(ledger, owner, error)  # type: ignore[arg-type]
             raise
-
-    def _close_tree(self, root: bytes) -> None:
-        if scanned := self._trees.pop(root, None):
-            scanned.close()
 
     @asynccontextmanager
     async def _turn_at(self, path: bytes) -> AsyncIterator[None]:
@@ -296,17 +286,22 @@ class Checkpoints:
         for number, encoded in ledger.run("SELECT number, span FROM spans"):
             spans.append(msgspec.structs.replace(msgspec.msgpack.decode(encoded, type=Span), number=number))
         died_ns = os.stat(self._heartbeat).st_mtime_ns if os.path.exists(self._heartbeat) else 1
+        living = [span for span in spans if span.in_background and span.owner in self.carried_on]
+        dead = [span for span in spans if span not in living]
         for root in {span.path for span in spans if span.is_tree}:
             with suppress(*TROUBLE):  # noted in the turns that it concerns
                 if ledger.run("SELECT 1 FROM folders WHERE root = ? LIMIT 1", root):
+                    self._trees.open(ledger, root)
+                if any(span.path == root for span in dead):
                     self._scan(ledger, root, spans, died_ns=died_ns)
-        for span in spans:
+        for span in dead:
             if not span.is_tree:
                 disk.sweep(os.path.dirname(span.path))
                 changed_ns = os.lstat(span.path).st_ctime_ns if os.path.lexists(span.path) else 0
                 self._record_write(ledger, span, sure=changed_ns <= died_ns + 3 * HEARTBEAT_S * 1e9)
-        ledger.run("DELETE FROM spans")
-        self.recovered = {span.owner.session for span in spans}
+            ledger.run("DELETE FROM spans WHERE number = ?", span.number)
+        self._spans += living
+        self.recovered = {span.owner.session for span in dead}
         for row, session, encoded in ledger.run("SELECT rowid, session, changes FROM pending WHERE NOT is_done"):
             self.recovered.add(session)
             changes = decode_changes(encoded)
@@ -347,32 +342,15 @@ class Checkpoints:
                 await self.work(EVERYWHERE, self.tidy)
             except TROUBLE as error:
                 structlog.get_logger().warning("checkpoints could not be tidied", error=str(error))
-            self._is_tidying = bool(self._trees or self._too_large)
+            self._is_tidying = not self._trees.are_idle
 
     def tidy(self, ledger: Ledger) -> None:
         """A job that works EVERYWHERE: let go of idle trees, and keep within the disk limits."""
-        busy, now = self._busy_roots(), time.monotonic()
-        self._too_large = {root for root in self._too_large if now - self._scanned_at[root] < IDLE_TREE_S}
-        used = {root for (root,) in ledger.run("SELECT DISTINCT root FROM tree_users")}
-        roots = [root for (root,) in ledger.run("SELECT DISTINCT root FROM folders")]
-        room = MOST_COPIES_BYTES
-        for rank, root in enumerate(sorted(roots, key=lambda root: -self._scanned_at.get(root, 0))):
-            with suppress(FileNotFoundError):
-                room -= os.path.getsize(tree.copies_path(self._folder, root))
-            if root in busy:
-                continue
-            is_unwanted = room < 0 or root not in used or (root in self._trees and self._trees[root].is_wasteful)
-            if is_unwanted or rank >= OPEN_TREES or now - self._scanned_at.get(root, 0) > IDLE_TREE_S:
-                self._close_tree(root)
-            if is_unwanted:
-                tree.discard(ledger, self._folder, root)
-        for root in self._trees.keys() - roots - busy:
-            self._close_tree(root)
+        self._trees.tidy(ledger, self._busy_roots())
         ledger.trim(MOST_HISTORY_BYTES)
 
     def _close(self, ledger: Ledger) -> None:
-        for root in list(self._trees):
-            self._close_tree(root)
+        self._trees.close()
         self._beat()
         if self._is_temporary:
             shutil.rmtree(self._folder)

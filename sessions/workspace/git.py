@@ -7,6 +7,7 @@ neither read nor write the content of a working tree.
 
 import os
 import subprocess
+from collections.abc import Container
 
 PATIENCE_S = 120
 INERT = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0", "maintenance.auto=false")
@@ -18,7 +19,9 @@ class GitError(Exception):
     """Git is missing, or has failed."""
 
 
-def git(folder: bytes, *arguments: str | bytes, feed: bytes = b"", users_config: bool = True) -> bytes:
+def git(
+    folder: bytes, *arguments: str | bytes, feed: bytes = b"", users_config: bool = True, codes: Container[int] = (0,)
+) -> bytes:
     settings = [word for setting in INERT for word in ("-c", setting)]
     environ = {name: os.environ[name] for name in INHERITED if name in os.environ} | ENVIRON
     if not users_config:
@@ -30,7 +33,7 @@ def git(folder: bytes, *arguments: str | bytes, feed: bytes = b"", users_config:
         raise GitError("this needs git, which is not on the daemon's PATH") from None
     except subprocess.TimeoutExpired:
         raise GitError(f"git {os.fsdecode(arguments[0])} took over {PATIENCE_S} s") from None
-    if done.returncode:
+    if done.returncode not in codes:
         raise GitError(f"git {os.fsdecode(arguments[0])} failed: {done.stderr.decode(errors='replace').strip()}")
     return done.stdout
 

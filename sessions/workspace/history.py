@@ -52,7 +52,8 @@ class History:
 
     def finished_by_recovery(self, verb: str) -> Restored | None:
         """Whoever repeats a command that a crash cut short wants that one completed, not a second one."""
-        rows = self._ledger.run("DELETE FROM pending WHERE session = ? RETURNING verb, changes", self._session)
+        rows = self._ledger.run("SELECT verb, changes FROM pending WHERE session = ?", self._session)
+        self._ledger.run("DELETE FROM pending WHERE session = ?", self._session)
         for cut_short, changes in rows:
             if cut_short == verb:
                 note = f"This completed the {verb.split()[0]} that was cut short."
@@ -74,14 +75,14 @@ class History:
     def _flip(self, steps: Sequence[Step], verb: str, force: bool) -> Restored:
         if any(step.gap == EXPIRED for step in steps):
             raise Refusal(f"nothing was changed: {EXPIRED}")
-        plan, flipped = Plan(self._ledger, self._checkpoints.holds_secret, force), []
+        plan, flipped = Plan(self._ledger, self._checkpoints.holds_secret, "overwrite" if force else "refuse"), []
         left: dict[bytes, str] = {}
         for step in steps:
             due, skipped = [], []
             for change in (change.reversed() for change in reversed(self._ledger.changes(step.number))):
                 if change.gap or not (change.sure or force):
                     skipped.append(change)
-                    if verb != "redo" and _matters(change.reversed()):
+                    if verb != "redo" and (change.gap == "git" or _matters(change.reversed())):
                         left[change.path] = WHY_NO_COPY[change.gap] if change.gap else NOT_SURE
                 else:
                     due.append(change)

@@ -9,6 +9,7 @@ import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, Literal
 
 import msgspec
@@ -78,6 +79,8 @@ class Ledger:
     def __init__(self, path: str) -> None:
         os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
         self._lock = threading.RLock()
+        # Each turn that changes a file counts all of its session's files again.
+        self._counted = lru_cache(4096)(lambda before, after: count_lines(self.content(before), self.content(after)))
         self._connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
         is_new = self.run("PRAGMA user_version") == [(0,)]
         self._connection.executescript(f"""
@@ -98,6 +101,11 @@ class Ledger:
     def run(self, sql: str, *params: object) -> list[Any]:
         with self._lock:
             return self._connection.execute(sql, params).fetchall()
+
+    def insert(self, sql: str, *params: object) -> int:
+        """Returns the new row's number."""
+        with self._lock:
+            return self._connection.execute(sql, params).lastrowid or 0
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -138,7 +146,7 @@ class Ledger:
         return Change(change.path, kept(change.before), kept(change.after), change.sure)
 
     def count_lines(self, change: Change) -> tuple[int, int]:
-        return (0, 0) if change.gap else count_lines(self.content(change.before), self.content(change.after))
+        return (0, 0) if change.gap else self._counted(change.before, change.after)
 
     # Steps
 
@@ -147,7 +155,7 @@ class Ledger:
         return [Step(*row) for row in self.run("SELECT * FROM steps WHERE session = ? ORDER BY seq, number", session)]
 
     def add_step(self, session: str, seq: int, kind: str) -> int:
-        return int(self.run("INSERT INTO steps VALUES (NULL, ?, ?, ?, 0, NULL) RETURNING *", session, seq, kind)[0][0])
+        return self.insert("INSERT INTO steps VALUES (NULL, ?, ?, ?, 0, NULL)", session, seq, kind)
 
     def turn_step(self, session: str, seq: int) -> int:
         rows = self.run("SELECT number FROM steps WHERE session = ? AND seq = ? AND kind = 'turn'", session, seq)

@@ -10,7 +10,7 @@ from sessions.workspace.history import History, Restored, files_of
 from sessions.workspace.ledger import Ledger
 from sessions.workspace.restoring import Plan, notes_on
 from sessions.workspace.spans import Owner
-from sessions.workspace.versions import WHY_NO_COPY, named
+from sessions.workspace.versions import WHY_NO_COPY, named, shown
 from sessions.workspace.worktrees import Work, Worktree
 
 T = TypeVar("T")
@@ -57,7 +57,12 @@ class Worktrees:
         return [os.fsdecode(change.path) for change in work.changes] if work else []
 
     async def merge(
-        self, workspace: str, owner: Owner, kind: Literal["turn", "merge"], only: Collection[str] | None = None
+        self,
+        workspace: str,
+        owner: Owner,
+        kind: Literal["turn", "merge"],
+        only: Collection[str] | None = None,
+        markers: bool = False,
     ) -> Restored:
         """It is a step of its own for `undo`, or part of a turn's."""
         work = await self._with(workspace, lambda ledger, worktree: Work(ledger, worktree, self._holds_secret))
@@ -73,10 +78,12 @@ class Worktrees:
             changes = [work.kept(change) for change in work.changes if allowed is None or change.path in allowed]
             left = {c.path: f"{WHY_NO_COPY[c.gap]}; copy it from {workspace} yourself" for c in changes if c.gap}
             due = [change for change in changes if not change.gap]
-            plan = Plan(ledger, self._holds_secret)
+            plan = Plan(ledger, self._holds_secret, "mark" if markers else "refuse")
             plan.add_with_folders(due, work.checkout)
             if plan.conflicts:
-                raise Refusal(f"nothing was merged, because both sides changed: {named(sorted(set(plan.conflicts)))}")
+                remedy = "; --markers merges anyway, and marks the conflicts" * (kind == "merge" and not markers)
+                conflicts = named(sorted(set(plan.conflicts)))
+                raise Refusal(f"nothing was merged, because both sides changed: {conflicts}{remedy}")
 
             def bookkeeping() -> None:
                 step = ledger.turn_step(session, seq) if kind == "turn" else ledger.add_step(session, seq, kind)
@@ -89,7 +96,8 @@ class Worktrees:
                 left |= failed
                 if kind == "turn":
                     self._checkpoints.give_news(owner)
-            return Restored(files_of(change for change in plan.changes if change.path not in left), notes_on(left))
+            notes = [f"{shown(path)} conflicts: {outcome}" for path, outcome in plan.overruled.items()] + notes_on(left)
+            return Restored(files_of(change for change in plan.changes if change.path not in left), notes)
 
         return await self._checkpoints.attempt(EVERYWHERE, land)
 

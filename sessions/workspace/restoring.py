@@ -10,15 +10,19 @@ import stat
 import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import Literal
 
 from sessions.workspace import disk
 from sessions.workspace.git import GitError, git
 from sessions.workspace.ledger import Ledger
 from sessions.workspace.versions import Change, Version, digest_of, is_binary, shown
 
+LABELS = ("-L", "checkout", "-L", "base", "-L", "session")
+CONFLICT_CODES = range(128)  # `git merge-file` exits with the number of conflicts
 
-def merge_text(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
-    """None if the two sides conflict."""
+
+def merge_text(base: bytes, ours: bytes, theirs: bytes, markers: bool = False) -> bytes | None:
+    """None if the two sides conflict, unless that is to be marked in the text."""
     if any(map(is_binary, (base, ours, theirs))):
         return None
     with tempfile.TemporaryFile() as first, tempfile.TemporaryFile() as second, tempfile.TemporaryFile() as third:
@@ -28,7 +32,8 @@ def merge_text(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
             file.flush()
             names.append(f"/proc/{os.getpid()}/fd/{file.fileno()}")
         try:
-            return git(b"/", "merge-file", "--stdout", "--quiet", *names, users_config=False)
+            codes = CONFLICT_CODES if markers else (0,)
+            return git(b"/", "merge-file", "--stdout", "--quiet", *LABELS, *names, users_config=False, codes=codes)
         except GitError:  # without git, any two changes to one file conflict
             return None
 
@@ -38,8 +43,11 @@ def _is_folder(version: Version | None) -> bool:
 
 
 class Plan:
-    def __init__(self, ledger: Ledger, holds_secret: disk.HoldsSecret, force: bool = False) -> None:
-        self._ledger, self._holds_secret, self._force = ledger, holds_secret, force
+    def __init__(
+        self, ledger: Ledger, holds_secret: disk.HoldsSecret, on_conflict: Literal["refuse", "overwrite", "mark"]
+    ) -> None:
+        self._ledger, self._holds_secret, self._on_conflict = ledger, holds_secret, on_conflict
+        self.overruled: dict[bytes, str] = {}  # the conflicts that were not refused, and what became of them
         self._found: dict[bytes, Version | None] = {}
         self._planned: dict[bytes, Version | None] = {}
         self.conflicts: list[bytes] = []
@@ -95,10 +103,23 @@ class Plan:
             return current
         if current is None and _is_folder(base) and _is_folder(wanted):
             return None
-        if not self._force or (current and current.gap):
+        if self._on_conflict == "refuse" or (current and current.gap):
             self.conflicts.append(change.path)
             return current
+        if self._on_conflict == "mark" and current and wanted and (marked := self._marked(base, current, wanted)):
+            self.overruled[change.path] = "resolve the markers in it"
+            return marked
+        self.overruled[change.path] = "it has the session's version" if wanted else "the session deleted it"
         return wanted
+
+    def _marked(self, base: Version | None, current: Version, wanted: Version) -> Version | None:
+        if not (stat.S_ISREG(current.mode) and stat.S_ISREG(wanted.mode)):
+            return None
+        old, ours, theirs = map(self._ledger.content, (base, current, wanted))
+        if (text := merge_text(old, ours, theirs, markers=True)) is None:
+            return None
+        self._ledger.keep(marked := Version(current.mode, digest_of(text)), text)
+        return marked
 
     def _merged(self, base: Version, current: Version, wanted: Version) -> bytes | None:
         if current.digest in (base.digest, wanted.digest):

@@ -9,8 +9,9 @@ Invariants:
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import accumulate, islice
 
 import msgspec
 from msgspec import Struct
@@ -19,12 +20,13 @@ from sessions.workspace import disk
 from sessions.workspace.ignores import Ignores
 from sessions.workspace.ledger import Ledger, encode
 from sessions.workspace.repository import STAND_IN_MODE
-from sessions.workspace.versions import LARGEST_IGNORED_FILE, Change, Version, digest_of
+from sessions.workspace.versions import LARGEST_FILE, LARGEST_IGNORED_FILE, Change, Version, digest_of
 from sessions.workspace.watch import Watch
 
 MOST_FILES = 100_000
 MOST_BYTES = 1 << 30
-WATCHED_FROM = 100  # files; fewer are quicker to look at than to watch
+BLOCK_BYTES = 1 << 20
+LONGEST_SECRET = 8 << 10
 SLACK_BYTES = 16 << 20
 UNSETTLED = 0  # the stamp of a file that must be read again at the next scan
 
@@ -56,18 +58,19 @@ def copies_path(folder: str, root: bytes) -> str:
     return os.path.join(folder, digest_of(root).hex()[:32] + ".copies")
 
 
-def discard(ledger: Ledger, folder: str, root: bytes) -> None:
-    ledger.run("DELETE FROM folders WHERE root = ?", root)
-    with suppress(FileNotFoundError):
-        os.unlink(copies_path(folder, root))
-
-
 class Tree:
     def __init__(
-        self, ledger: Ledger, folder: str, root: bytes, own: Iterable[bytes], holds_secret: disk.HoldsSecret
+        self,
+        ledger: Ledger,
+        folder: str,
+        root: bytes,
+        own: Iterable[bytes],
+        holds_secret: disk.HoldsSecret,
+        watched_from: int,
     ) -> None:
         """`own` are turnd's folders, which are left out. The owner calls `close`."""
-        self.root = root
+        self.root, self._watched_from = root, watched_from
+        self._is_weighed = False
         self._ledger, self._own, self._holds_secret = ledger, frozenset(own), holds_secret
         self._copies = open(os.open(copies_path(folder, root), os.O_RDWR | os.O_CREAT, 0o600), "r+b", 1 << 18)  # noqa: SIM115
         self._end = self._copies.seek(0, os.SEEK_END)
@@ -100,6 +103,16 @@ class Tree:
     def is_unsaved(self) -> bool:
         return bool(self._unsaved)
 
+    @property
+    def was_scanned(self) -> bool:
+        return bool(self._scanned_ns)
+
+    def has_copied_a_secret(self) -> bool:
+        starts = range(0, self._end, BLOCK_BYTES)
+        return any(
+            self._holds_secret(os.pread(self._copies.fileno(), BLOCK_BYTES + LONGEST_SECRET, at)) for at in starts
+        )
+
     def close(self) -> None:
         self._stop_watching()
         with suppress(OSError):  # the disk is full; the copies are checked when they are read
@@ -109,6 +122,8 @@ class Tree:
         """Returns the changes if they count. After an exception, the tree is fit only to be closed."""
         self._found, self._places, self._check_cancelled = [] if counts else None, {}, check_cancelled
         started_ns = time.time_ns()
+        if not self._folders and any(islice(self._survey(), MOST_FILES, None)):
+            raise TooLarge
         touched = self._touched()
         if touched is not None:
             self._visit_all(touched)
@@ -138,6 +153,33 @@ class Tree:
         content = os.pread(self._copies.fileno(), entry.size, max(entry.offset, 0))
         return content if digest_of(content) == version.digest and not self._holds_secret(content) else None
 
+    def _survey(self) -> Iterator[os.DirEntry[bytes]]:
+        """The files that a scan would meet. Finding a tree too large this way saves copying most of it."""
+        due = [self.root]
+        while due:
+            self._check_cancelled()
+            with suppress(OSError), os.scandir(due.pop()) as entries:  # the scan deals with what cannot be listed
+                for entry in entries:
+                    if not entry.is_dir(follow_symlinks=False):
+                        yield entry
+                    elif not (
+                        entry.name == b".git" or entry.path in self._own or self._ignores.ignores(entry.path, True)
+                    ):
+                        due.append(entry.path)
+
+    def _size_of_copy(self, file: os.DirEntry[bytes]) -> int:
+        try:
+            size = file.stat(follow_symlinks=False).st_size
+        except OSError:
+            return 0
+        is_left_out = size > LARGEST_FILE or (size > LARGEST_IGNORED_FILE and self._ignores.ignores(file.path, False))
+        return 0 if is_left_out else size
+
+    def _weigh(self) -> None:
+        self._is_weighed = True
+        if any(total > MOST_BYTES for total in accumulate(map(self._size_of_copy, self._survey()))):
+            raise TooLarge
+
     def _touched(self) -> dict[bytes, set[bytes]] | None:
         """None: anything may have changed."""
         inode, self._root_inode = self._root_inode, os.stat(self.root).st_ino if os.path.isdir(self.root) else 0
@@ -151,7 +193,7 @@ class Tree:
         return touched
 
     def _start_watching(self) -> bool:
-        if self._watch or not self._can_watch or self._files < WATCHED_FROM:
+        if self._watch or not self._can_watch or self._files < self._watched_from:
             return False
         try:
             self._watch = Watch()
@@ -207,7 +249,7 @@ class Tree:
                 self._linked.add((path, name))
             if old and old.stamp == disk.stamp_of(status):
                 continue
-            if name == b".git" or disk.is_staged(name) or stat.S_IMODE(status.st_mode) & ~stat.S_ISGID == STAND_IN_MODE:
+            if disk.is_staged(name) or stat.S_IMODE(status.st_mode) & ~stat.S_ISGID == STAND_IN_MODE:
                 continue
             if name == b".gitignore":
                 self._ignores.forget(path)
@@ -220,6 +262,8 @@ class Tree:
     def _look_at(
         self, parent: bytes, folder: int, name: bytes, status: os.stat_result, old: Entry | None
     ) -> Entry | None:
+        if name == b".git":  # a folder or a file: only its coming and going is noted
+            return Entry(Version(stat.S_IFDIR, gap="git"))
         is_folder = stat.S_ISDIR(status.st_mode)
         only_tracked = self._ignores.is_only_for_tracked(parent)
         if is_folder or only_tracked or status.st_size > LARGEST_IGNORED_FILE:
@@ -241,6 +285,8 @@ class Tree:
             entry.offset = old.offset
         else:
             self._end += self._copies.write(content)
+            if self._end > MOST_BYTES // 4 and not (self._is_weighed or self._scanned_ns):
+                self._weigh()
         return entry
 
     def _set(self, parent: bytes, name: bytes, new: Entry | None, at_ns: int) -> None:

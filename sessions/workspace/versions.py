@@ -12,11 +12,12 @@ LARGEST_FILE = 32 << 20
 LARGEST_IGNORED_FILE = 1 << 20
 EXACT_COUNT_LINES = 20_000  # the exact count takes quadratic time
 
-Gap = Literal["large", "secret", "ignored", "unreadable", "moved in", "lost"]
+Gap = Literal["large", "secret", "ignored", "git", "unreadable", "moved in", "lost"]
 WHY_NO_COPY: dict[Gap, str] = {
     "large": f"it is over {LARGEST_FILE >> 20} MiB",
     "secret": "it held a credential",
     "ignored": "git ignores it",
+    "git": "checkpoints do not cover git's own files",
     "unreadable": "it could not be read",
     "moved in": "it was moved here from a place that checkpoints do not cover",
     "lost": "the copy is gone",

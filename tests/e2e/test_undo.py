@@ -1,8 +1,10 @@
 import json
+import subprocess
 
 import pytest
 
 from tests.support.client import Refused, until
+from tests.support.daemon import EXECUTABLE
 from tests.support.trees import make_repository, picture, shell
 
 pytestmark = pytest.mark.needs("git")
@@ -38,7 +40,8 @@ def test_all_that_a_turn_did_is_shown_undone_and_redone(turnd):
     assert "files" not in client.eval(session, sh("ls"), mode="yolo").ended
     after = picture(work)
 
-    (turnd.root / "patch").write_text(succeed(turnd, "diff"))
+    with open(turnd.root / "patch", "wb") as patch:  # as bytes, which keep their line ends
+        subprocess.run([EXECUTABLE, "diff"], env=turnd.env, cwd=work, stdout=patch, check=True)
     shell(turnd.root / "original", "echo '* -text' > .git/info/attributes; git apply ../patch")
     assert {name: entry[1] for name, entry in picture(turnd.root / "original").items()} == {
         name: entry[1] for name, entry in after.items()

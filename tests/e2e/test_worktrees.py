@@ -48,9 +48,14 @@ def test_sessions_work_apart_and_are_merged_or_thrown_away(turnd):
     assert (work / "b").read_text() == LINES.replace("line 1\n", "top\n") + "dirty\n"
     assert (work / "new/c").exists() and not (work / "old").exists()
     merged = picture(work)
-    with pytest.raises(Refused, match=f"both sides changed: {work}/a$"):
+    with pytest.raises(Refused, match=f"both sides changed: {work}/a;"):
         client.call("_turnd/merge", sessionId=clash)
     assert picture(work) == merged and client.call("_turnd/merge", sessionId=top)["merged"] == []
+
+    assert "resolve the markers" in turnd.cli("merge", "clash", "--markers").stderr and (work / "extra").exists()
+    assert (work / "a").read_text().startswith("<<<<<<< checkout\ntop\n=======\nclash\n>>>>>>> session\nline 2\n")
+    client.call("_turnd/undo", sessionId=clash)
+    assert picture(work) == merged
 
     succeed(turnd, "undo", "bottom")
     assert "bottom" not in (work / "a").read_text() and turnd.cli("sessions", "rm", "bottom").returncode == 1

@@ -1,6 +1,7 @@
 """Opening a recorded store, and all that its users would then see."""
 
 import json
+import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -18,8 +19,9 @@ def restore(turnd, sql, files):
 
 
 def conversation(request):
-    """Without the system prompt, which belongs to the release and not to the store."""
-    return [message for message in request.body["messages"] if message["role"] != "system"]
+    """Without the system prompt and a new turn's note of the day, which belong to the release and not to the store."""
+    messages = json.dumps([message for message in request.body["messages"] if message["role"] != "system"])
+    return json.loads(re.sub(r"\\n\\n<turnd>Today is .*?</turnd>", "", messages))
 
 
 def observe(turnd, lengths):

@@ -96,6 +96,8 @@ def _list_turns(args: Namespace, turns: list[Json]) -> None:
 
 @command("bring the work in a session's worktree into the original checkout", "turnd merge fix-login")
 @session_or_latest
+@Option("--markers", action="store_true", help="on a conflict, merge anyway and mark it in the file as git does")
 @as_json
 def merge(args: Namespace, launcher: Launcher) -> None:
-    _report(args, _call(args, launcher, "_turnd/merge", {}), "merged", "merged", "Nothing to merge.")
+    merged = _call(args, launcher, "_turnd/merge", {"markers": args.markers})
+    _report(args, merged, "merged", "merged", "Nothing to merge.")

@@ -10,12 +10,14 @@ import random
 import shutil
 import signal
 import sys
+from collections import Counter
 from contextlib import suppress
 
 import pytest
 import trio
 
-from sessions.workspace import tree
+from sessions.secrets import Secrets
+from sessions.workspace import trees
 from sessions.workspace.checkpoints import EVERYWHERE, Checkpoints, Refusal
 from sessions.workspace.history import History
 from sessions.workspace.spans import Owner, Span
@@ -27,7 +29,7 @@ FILE_OPERATIONS = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.symlink
 
 def serve(pipe, folder, root, watched):
     """The daemon's part, in a process that can be killed at its nth operation on a file."""
-    tree.WATCHED_FROM = 0 if watched else 10**9
+    trees.WATCHED_FROM = 0 if watched else 10**9
     fuse, spans = [], {}
     sys.addaudithook(
         lambda event, _: event in FILE_OPERATIONS and fuse and fuse.pop() and os.kill(os.getpid(), signal.SIGKILL)
@@ -58,7 +60,7 @@ def serve(pipe, folder, root, watched):
 
     async def main():
         async with trio.open_nursery() as nursery:
-            checkpoints = Checkpoints(nursery, folder, (), lambda content: False)
+            checkpoints = Checkpoints(nursery, folder, (), Secrets())
             await checkpoints.work(EVERYWHERE, lambda ledger: None)
             pipe.send(None)
             while True:
@@ -100,7 +102,7 @@ class Run:
 
     def lines(self):
         contents = (content for _, content in picture(self.root).values() if isinstance(content, bytes))
-        return {line for content in contents for line in content.splitlines()}
+        return Counter(line for content in contents for line in content.splitlines())
 
     def edit(self, path):
         lines = (
@@ -140,7 +142,7 @@ class Run:
                 self.call("begin", session, seq, None)
                 for _ in range(self.random.randint(1, 3)):
                     self.change_something()
-            added |= self.lines() - had
+            added |= set(self.lines() - had)
             if self.random.random() < 0.08:
                 os.utime(f"{self.folder}/heartbeat")  # the beat that a real command's length gives
                 self.kill()
@@ -165,8 +167,8 @@ class Run:
             return False
         [seq] = flipped
         assert all("cut short" in note for note in result.notes)
-        assert force or had - self.lines() <= self.own[seq]
-        self.own[seq] = self.lines() - had
+        assert force or had.keys() - self.lines().keys() <= self.own[seq]
+        self.own[seq] = set(self.lines() - had)  # counted, since undoing a move can bring a line back a second time
         return True
 
     def step(self):

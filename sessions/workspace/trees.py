@@ -1,0 +1,84 @@
+"""The trees that are open, and the limits on their number and on their copies. All of it blocks."""
+
+import os
+import time
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+
+from sessions.secrets import Secrets
+from sessions.workspace.ledger import Ledger
+from sessions.workspace.tree import TooLarge, Tree, copies_path
+
+MOST_COPIES_BYTES = 4 << 30
+OPEN_TREES = 8
+IDLE_TREE_S = 600
+WATCHED_FROM = 32  # files; fewer are as quick to look at as to watch
+# A user has 128 inotify instances for all programs, so with many trees open only the large ones get one.
+MANY_TREES = 16
+WATCHED_AMONG_MANY_FROM = 1_000
+
+
+class Trees:
+    def __init__(self, folder: str, own: Iterable[bytes], secrets: Secrets) -> None:
+        self._folder, self._own, self._secrets = folder, list(own), secrets
+        self._open: dict[bytes, Tree] = {}
+        self._used_at: dict[bytes, float] = {}
+        self._too_large: set[bytes] = set()
+        self._checked: dict[bytes, int] = {}  # the generation of secrets that a tree's copies are known to be free of
+
+    @property
+    def are_idle(self) -> bool:
+        return not (self._open or self._too_large)
+
+    def get(self, root: bytes) -> Tree | None:
+        return self._open.get(root)
+
+    def open(self, ledger: Ledger, root: bytes) -> Tree:
+        if root not in self._open:
+            watched_from = WATCHED_FROM if len(self._open) < MANY_TREES else WATCHED_AMONG_MANY_FROM
+            self._open[root] = Tree(ledger, self._folder, root, self._own, self._secrets.in_file, watched_from)
+        self._used_at[root] = time.monotonic()
+        return self._open[root]
+
+    def prepare(self, ledger: Ledger, root: bytes) -> None:
+        """Before a scan whose changes do not count. A file may have been copied before its secret was known."""
+        if root in self._too_large:
+            raise TooLarge
+        generation = self._secrets.generation
+        if self._checked.get(root) != generation:
+            if self.open(ledger, root).has_copied_a_secret():
+                self.discard(ledger, root)
+            self._checked[root] = generation
+
+    def discard(self, ledger: Ledger, root: bytes, is_too_large: bool = False) -> None:
+        self._close(root)
+        ledger.run("DELETE FROM folders WHERE root = ?", root)
+        with suppress(FileNotFoundError):
+            os.unlink(copies_path(self._folder, root))
+        if is_too_large:
+            self._too_large.add(root)
+
+    def tidy(self, ledger: Ledger, busy: Collection[bytes]) -> None:
+        """Close the idle ones, and discard those that no session needs or that there is no room for."""
+        now = time.monotonic()
+        self._too_large = {root for root in self._too_large if now - self._used_at[root] < IDLE_TREE_S}
+        used = {root for (root,) in ledger.run("SELECT DISTINCT root FROM tree_users")}
+        roots = {root for (root,) in ledger.run("SELECT DISTINCT root FROM folders")} | self._open.keys()
+        room = MOST_COPIES_BYTES
+        for rank, root in enumerate(sorted(roots, key=lambda root: -self._used_at.get(root, 0))):
+            with suppress(FileNotFoundError):
+                room -= os.path.getsize(copies_path(self._folder, root))
+            if root in busy:
+                continue
+            if room < 0 or root not in used or (root in self._open and self._open[root].is_wasteful):
+                self.discard(ledger, root)
+            elif rank >= OPEN_TREES or now - self._used_at.get(root, 0) > IDLE_TREE_S:
+                self._close(root)
+
+    def close(self) -> None:
+        for root in list(self._open):
+            self._close(root)
+
+    def _close(self, root: bytes) -> None:
+        if tree := self._open.pop(root, None):
+            tree.close()
