@@ -50,9 +50,7 @@ class Services:
         self.tools = ToolServices(nursery, secrets, self.paths)
         store, paths = self.store.database.path, self.paths
         own = (paths.state_dir, paths.config_dir, paths.runtime_dir)
-        self.checkpoints = Checkpoints(
-            nursery, None if store == IN_MEMORY else f"{store}-checkpoints", own, secrets.in_file
-        )
+        self.checkpoints = Checkpoints(nursery, None if store == IN_MEMORY else f"{store}-checkpoints", own, secrets)
         self.worktrees = Worktrees(
             self.checkpoints, f"{paths.state_dir}-worktrees"
         )  # turnd's own folders are protected
