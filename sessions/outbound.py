@@ -1,4 +1,4 @@
-"""How an HTTP request leaves: through which proxy, trusting which certificates. This loads the HTTP stack."""
+"""How an HTTP request leaves: through which proxy, trusting which certificates."""
 
 import ipaddress
 import ssl
@@ -7,20 +7,31 @@ from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
 
-import httpcore2
-
 from protocol import VERSION
 
 USER_AGENT = f"turnd/{VERSION}"
+PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
 
 
 class BadVariable(Exception):
     """The environment names a proxy or certificates that cannot be used."""
 
 
+class ProxyRefused(Exception):
+    pass
+
+
+class Proxy(NamedTuple):
+    scheme: str
+    host: str
+    port: int
+    auth: tuple[bytes, bytes] | None
+
+
 class Route(NamedTuple):
     scheme: str
-    netloc: str
+    host: str
+    port: int
     proxy: str | None
     trusted: str | None  # a file of certificates
 
@@ -32,23 +43,28 @@ def route_for(url: SplitResult, environ: Mapping[str, str]) -> Route:
         raise ValueError("a key belongs in api_key_env or api_key_command, not in the URL")
     if not all("!" <= character <= "~" for character in url.geturl()):
         raise ValueError("spaces and characters outside ASCII must be percent-encoded")
-    return Route(url.scheme, url.netloc, _proxy_for(url, environ), environ.get("SSL_CERT_FILE"))
+    url.hostname.encode("idna")  # which refuses an empty label, as TLS would later
+    return Route(
+        url.scheme, url.hostname, url.port or PORTS[url.scheme], _proxy_for(url, environ), environ.get("SSL_CERT_FILE")
+    )
 
 
-def parse_proxy(address: str) -> httpcore2.Proxy:
+def parse_proxy(address: str) -> Proxy:
     try:
         url = urlsplit(address)
-        if url.scheme not in ("http", "https", "socks5", "socks5h") or not url.hostname:
+        if url.scheme not in PORTS or not url.hostname:
             raise ValueError("not a proxy")
         auth = (unquote(url.username).encode(), unquote(url.password or "").encode()) if url.username else None
-        return httpcore2.Proxy(httpcore2.URL(scheme=url.scheme, host=url.hostname, port=url.port, target="/"), auth)
-    except (ValueError, TypeError):  # the address is not shown, as it may hold a password
+        return Proxy(url.scheme, url.hostname.encode("idna").decode(), url.port or PORTS[url.scheme], auth)
+    except ValueError:  # the address is not shown, as it may hold a password
         raise BadVariable("HTTPS_PROXY, HTTP_PROXY and ALL_PROXY must be http, https or socks5 URLs") from None
 
 
 @lru_cache(maxsize=4)
 def tls_context(trusted: str | None) -> ssl.SSLContext:
     """Blocks while it loads the certificates."""
+    import httpcore2  # 30 ms that a local server never needs; it knows where each system keeps its authorities
+
     try:
         return ssl.create_default_context(cafile=trusted) if trusted else httpcore2.default_ssl_context()
     except OSError as error:

@@ -1,140 +1,168 @@
-"""HTTP requests over connections that are kept alive. Importing this module loads the HTTP stack.
+"""HTTP requests over connections that are kept alive. Any number may be busy, and the idle ones wait in a bounded list.
 
-httpcore2 is the layer under httpx2. Its own pool looks at every connection for each request, so only its connections
-are used here: any number may be busy, and the idle ones wait in a bounded list.
+A request is read by the task that made it, and letting go of one never waits.
+
+Each read costs a round of the event loop, a commit and a message to every client, however few words it brings. So in a
+crowd a stream rests between reads, and its deltas gather in the socket. That bounds the daemon's reads per second.
+A few streams, the start of any reply and a stream that is behind are read at once.
 """
 
+import contextlib
+import math
 import socket
 import ssl
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import urlsplit
 
-import httpcore2
 import trio
 
-from sessions.outbound import USER_AGENT, BadVariable, Route, parse_proxy, root_cause, route_for, tls_context
+from sessions.outbound import BadVariable, ProxyRefused, Route, root_cause, route_for
 from sessions.providers.endpoint import is_local
 from sessions.providers.failures import AttemptFailed
-from sessions.providers.pacing import PacedBackend
-from sessions.providers.response import Post, Response
+from sessions.providers.link import Link
+from sessions.providers.response import BadResponse, NotHttp, Post, Response
 
 MAX_IDLE = 64
 IDLE_SECONDS = 60  # longer than most tool calls, and shorter than the time that routers remember a connection
-HEADERS = {
-    "content-type": "application/json",
-    "accept": "text/event-stream",
-    "accept-encoding": "identity",
-    "user-agent": USER_AGENT,
-}
-NETWORK_ERRORS = (
-    httpcore2.NetworkError,
-    httpcore2.ProtocolError,
-    httpcore2.ProxyError,
-    trio.BrokenResourceError,
-    OSError,
-)
+CATCH_UP_SECONDS = 0.1
 
-Connection = httpcore2.AsyncConnectionInterface
+CROWD = 8  # streams
+PROMPT_READS = 4  # of each response
+REST_PER_STREAM = 0.0016
+LONGEST_REST = 0.15
+TICK_SECONDS = 0.01  # rests end on a tick, so that one wake-up serves several streams
+BEHIND_BYTES = 16 << 10
+
+NETWORK_ERRORS = (OSError, trio.BrokenResourceError, BadResponse, ProxyRefused)
 
 
 class Connections:
+    """Cancelling `nursery` closes the idle ones."""
+
     def __init__(self, nursery: trio.Nursery) -> None:
-        self._nursery = nursery
-        self._idle: list[tuple[Route, Connection, float]] = []  # each with its expiry, the oldest first
+        self.nursery = nursery
+        self.busy = 0
+        self.reached: set[Route] = set()
+        self._idle: list[tuple[Route, Link, float]] = []  # each with its expiry, the oldest first
         self._expiring = False
-        self._backend = PacedBackend()
-        self._reached: set[Route] = set()
-        self._tls = trio.CapacityLimiter(1)  # so that a burst of requests loads the certificates once
+        self._loading = trio.CapacityLimiter(1)
 
-    async def post(self, post: Post, response: Response) -> None:
-        """Send `post` and pour the answer into `response`. Raises AttemptFailed."""
-        try:
-            url = urlsplit(post.url)
-            route, request = route_for(url, post.environ), _request(url, post)
-        except ValueError as error:
-            raise AttemptFailed(f"the address cannot be used: {error}", "config", remedy="check base_url") from error
-        try:
-            while True:
-                connection = self._take_idle(route) or await self._create(route, request.url.origin)
-                try:
-                    await self._exchange(route, connection, request, response)
-                    return
-                except httpcore2.ConnectionNotAvailable:
-                    continue  # the server closed it while it was idle, and nothing was sent
-        except BadVariable as error:
-            raise AttemptFailed(str(error), "config") from error
-        except NETWORK_ERRORS as error:
-            raise self._failure(route, url.hostname or "", root_cause(error)) from error
-
-    def _failure(self, route: Route, host: str, cause: BaseException) -> AttemptFailed:
-        message = f"the connection to {route.netloc} failed: {str(cause) or type(cause).__name__}"
-        if isinstance(cause, ssl.SSLCertVerificationError):
-            return AttemptFailed(message, remedy="to trust another authority, set SSL_CERT_FILE")
-        if isinstance(cause, ConnectionRefusedError) and not route.proxy and is_local(host):
-            return AttemptFailed(message, remedy="start the server, or check base_url")
-        # Where nothing has ever answered, these come of a wrong setting and not of an outage.
-        is_unknown = isinstance(cause, socket.gaierror) and cause.errno != socket.EAI_AGAIN
-        is_wrong = is_unknown or isinstance(cause, ConnectionRefusedError | ssl.SSLError | httpcore2.ProxyError)
-        if is_wrong and route not in self._reached:
-            return AttemptFailed(message, remedy="check the proxy variables" if route.proxy else "check base_url")
-        return AttemptFailed(message, passing="outage")
-
-    async def _exchange(
-        self, route: Route, connection: Connection, request: httpcore2.Request, response: Response
-    ) -> None:
-        self._backend.streams += 1
-        try:
-            answer = await connection.handle_async_request(request)
-            self._reached.add(route)
-            response.status = answer.status
-            response.headers = {name.lower(): value for name, value in answer.headers}
-            async for chunk in answer.aiter_stream():
-                response.put(chunk)
-            await answer.aclose()
-        finally:
-            self._backend.streams -= 1
-            if connection.is_available() and len(self._idle) < MAX_IDLE:
-                self._keep(route, connection)
-            else:
-                with trio.CancelScope(shield=True):
-                    await connection.aclose()
-
-    def _take_idle(self, route: Route) -> Connection | None:
+    async def take(self, route: Route) -> Link:
         for index in reversed(range(len(self._idle))):
             if self._idle[index][0] == route:
-                return self._idle.pop(index)[1]
-        return None
+                link = self._idle.pop(index)[1]
+                if not link.is_readable:
+                    return link
+                link.close()  # as the server has
+        return await Link.open(route, self._loading)
 
-    def _keep(self, route: Route, connection: Connection) -> None:
-        self._idle.append((route, connection, trio.current_time() + IDLE_SECONDS))
+    def keep(self, route: Route, link: Link) -> None:
+        self._idle.append((route, link, trio.current_time() + IDLE_SECONDS))
+        if len(self._idle) > MAX_IDLE:
+            self._idle.pop(0)[1].close()
         if not self._expiring:
             self._expiring = True
-            self._nursery.start_soon(self._expire)
+            self.nursery.start_soon(self._expire)
 
     async def _expire(self) -> None:
-        """Runs only while a connection is idle, and closes them all when the nursery is cancelled."""
+        """Runs only while a connection is idle."""
         try:
             while self._idle:
                 await trio.sleep_until(self._idle[0][2])
                 while self._idle and self._idle[0][2] <= trio.current_time():
-                    await self._idle.pop(0)[1].aclose()
+                    self._idle.pop(0)[1].close()
         finally:
-            with trio.CancelScope(shield=True):
-                while self._idle:
-                    await self._idle.pop()[1].aclose()
+            while self._idle:
+                self._idle.pop()[1].close()
             self._expiring = False
 
-    async def _create(self, route: Route, origin: httpcore2.Origin) -> Connection:
-        tls = None
-        if route.scheme == "https":
-            tls = await trio.to_thread.run_sync(tls_context, route.trusted, limiter=self._tls, abandon_on_cancel=True)
-        proxy = parse_proxy(route.proxy) if route.proxy else None
-        factory = httpcore2.AsyncConnectionPool(ssl_context=tls, proxy=proxy, network_backend=self._backend)
-        return factory.create_connection(origin)
 
+class Transfer:
+    """One request, which the first `take` sends. Its maker must `release` it."""
 
-def _request(url: SplitResult, post: Post) -> httpcore2.Request:
-    assert url.hostname
-    target = f"{url.path.rstrip('/')}{post.path}" + (f"?{url.query}" if url.query else "")
-    headers = {"host": url.netloc, **HEADERS, **post.headers, "content-length": str(len(post.body))}
-    address = httpcore2.URL(scheme=url.scheme, host=url.hostname, port=url.port, target=target)
-    return httpcore2.Request(post.method, address, headers=list(headers.items()), content=post.body)
+    def __init__(self, connections: Connections, post: Post) -> None:
+        try:
+            self._url = urlsplit(post.url)
+            self._route = route_for(self._url, post.environ)
+        except ValueError as error:
+            raise AttemptFailed(f"the address cannot be used: {error}", "config", remedy="check base_url") from error
+        self.response = Response()
+        self.failure: AttemptFailed | None = None  # why it ended, if not in the proper way
+        self._connections = connections
+        self._post = post
+        self._link: Link | None = None
+        self._is_sent = False
+        self._small_reads = 0  # in a row
+        connections.busy += 1
+
+    @property
+    def ended(self) -> bool:
+        return self.response.is_whole or self.failure is not None
+
+    async def take(self, deadline: float) -> bytes:
+        """What has come of the body. Empty once it has ended, or if nothing came by `deadline`."""
+        if self._small_reads >= PROMPT_READS and (streams := self._connections.busy) >= CROWD and not self.ended:
+            rested = trio.current_time() + min(streams * REST_PER_STREAM, LONGEST_REST)
+            await trio.sleep_until(math.ceil(rested / TICK_SECONDS) * TICK_SECONDS)
+        with trio.move_on_at(deadline) as patience:
+            await self._read()
+        # After the daemon was paused, a deadline and the data that met it are noticed together.
+        if patience.cancelled_caught and self._is_sent and self._link and self._link.is_readable:
+            with trio.move_on_after(CATCH_UP_SECONDS):
+                await self._read()
+        await trio.lowlevel.checkpoint_if_cancelled()  # a cancel that came with the data wins
+        data = b"".join(self.response.chunks)
+        self.response.chunks.clear()
+        self._small_reads = self._small_reads + 1 if len(data) < BEHIND_BYTES else 0
+        return data
+
+    def release(self, grace: float) -> None:
+        """Stop listening. The request is aborted unless it ends within `grace` seconds."""
+        if grace and not self.ended:
+            self._connections.nursery.start_soon(self._drain, trio.current_time() + grace)
+            return
+        self._connections.busy -= 1
+        self.response.close()
+        if self._link and self.response.keeps_alive and self._is_sent:
+            self._connections.keep(self._route, self._link)
+        elif self._link:
+            self._link.close()
+
+    async def _drain(self, deadline: float) -> None:
+        try:
+            while trio.current_time() < deadline and await self.take(deadline):
+                pass
+        finally:
+            self.release(0)
+
+    async def _read(self) -> None:
+        try:
+            link = self._link or await self._send()
+            while not (self.response.chunks or self.ended):
+                self.response.feed(await link.receive())
+        except BadVariable as error:
+            self.failure = AttemptFailed(str(error), "config")
+        except NETWORK_ERRORS as error:
+            self.failure = self._explained(root_cause(error))
+        if self.response.status:
+            self._connections.reached.add(self._route)
+
+    async def _send(self) -> Link:
+        link = self._link = await self._connections.take(self._route)
+        with contextlib.suppress(trio.BrokenResourceError):  # the answer may say why, as when a body is too large
+            await link.send(self._post.head(self._url, link.for_proxy), self._post.body)
+            self._is_sent = True
+        return link
+
+    def _explained(self, cause: BaseException) -> AttemptFailed:
+        route = self._route
+        message = f"the connection to {self._url.netloc} failed: {str(cause) or type(cause).__name__}"
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return AttemptFailed(message, remedy="to trust another authority, set SSL_CERT_FILE")
+        if isinstance(cause, ConnectionRefusedError) and not route.proxy and is_local(route.host):
+            return AttemptFailed(message, remedy="start the server, or check base_url")
+        # Where nothing has ever answered, these come of a wrong setting and not of an outage.
+        is_unknown = isinstance(cause, socket.gaierror) and cause.errno != socket.EAI_AGAIN
+        is_wrong = is_unknown or isinstance(cause, ConnectionRefusedError | ssl.SSLError | ProxyRefused | NotHttp)
+        if is_wrong and route not in self._connections.reached:
+            return AttemptFailed(message, remedy="check the proxy variables" if route.proxy else "check base_url")
+        return AttemptFailed(message, passing="outage")

@@ -1,72 +1,93 @@
-"""The hand-over between the task that reads an HTTP response and the task that waits for it."""
+"""An HTTP/1.1 request and its answer, as bytes and without I/O. The parsing is llhttp's."""
 
 from collections.abc import Mapping
+from urllib.parse import SplitResult
 
-import trio
+import httptools
 from msgspec import Struct
 
-from sessions.providers.failures import AttemptFailed
+from sessions.outbound import USER_AGENT
 
-# After the daemon was paused, a deadline and the data that met it are noticed together. The reader gets this many
-# rounds of the event loop to bring what lies in the socket, which through TLS takes it about five.
-CATCH_UP_ROUNDS = 32
+MAX_HEADER_BYTES = 256 << 10
+HEADERS = {
+    "content-type": "application/json",
+    "accept": "text/event-stream",
+    "accept-encoding": "identity",
+    "user-agent": USER_AGENT,
+}
 
 
 class Post(Struct, frozen=True):
     url: str  # a provider's base_url
     path: str
-    headers: dict[str, str]
+    headers: dict[str, str]  # in lower case, and each checked to be one line of ASCII
     body: bytes
     environ: Mapping[str, str]  # for its proxy and certificate variables
     method: str = "POST"
 
+    def head(self, url: SplitResult, for_proxy: list[tuple[bytes, bytes]] | None) -> bytes:
+        origin = "" if for_proxy is None else f"{url.scheme}://{url.netloc}"
+        target = f"{origin}{url.path.rstrip('/')}{self.path}" + (f"?{url.query}" if url.query else "")
+        headers = {"host": url.netloc, **HEADERS, **self.headers, "content-length": str(len(self.body))}
+        headers.update((name.decode(), value.decode()) for name, value in for_proxy or ())
+        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+        return f"{self.method} {target} HTTP/1.1\r\n{lines}\r\n".encode()
+
+
+class BadResponse(Exception):
+    pass
+
+
+class NotHttp(BadResponse):
+    pass
+
 
 class Response:
-    """The reader yields to other tasks once per network read, so `take` gets whole reads, and never falls behind."""
-
     def __init__(self) -> None:
         self.status = 0
         self.headers: dict[bytes, bytes] = {}
-        self.ended = False
-        self.failure: AttemptFailed | None = None  # why it ended, if not in the proper way
-        self.scope = trio.CancelScope()  # around the reader
-        self.released = False  # nobody waits for it any more
-        self._chunks: list[bytes] = []
-        self._arrival: trio.Event | None = None
+        self.chunks: list[bytes] = []  # of the body; the reader clears it
+        self.is_whole = False
+        self.keeps_alive = False
+        self._bodiless = 0  # bytes since the last of the body
+        self.on_body = self.chunks.append
+        self._parser = httptools.HttpResponseParser(self)
+        self._parser.set_dangerous_leniencies(lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True)
 
-    def put(self, chunk: bytes) -> None:
-        if not self.released:
-            self._chunks.append(chunk)
-            self._wake()
+    def feed(self, data: bytes | None) -> None:
+        """None is the end of the connection."""
+        if data is None:
+            if not self.status:
+                raise BadResponse("it was closed without an answer")
+            if b"content-length" in self.headers or b"transfer-encoding" in self.headers:
+                raise BadResponse("it was closed in the middle of the answer")
+            self.is_whole = True
+            return
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            self.keeps_alive = False
+            if not self.is_whole:
+                raise NotHttp(f"the answer is not valid HTTP ({error})") from None
+        self._bodiless = 0 if self.chunks else self._bodiless + len(data)
+        if self._bodiless > MAX_HEADER_BYTES:
+            raise BadResponse(f"the answer's headers are larger than {MAX_HEADER_BYTES >> 10} KiB")
 
-    def end(self, failure: AttemptFailed | None) -> None:
-        self.ended, self.failure = True, failure
-        self._wake()
+    def close(self) -> None:
+        del self._parser  # which refers back to this
 
-    async def take(self, deadline: float) -> bytes:
-        """All that has arrived. Empty once the response has ended, or if nothing came by `deadline`."""
-        if not self._chunks and not self.ended:
-            self._arrival = trio.Event()
-            with trio.move_on_at(deadline):
-                await self._arrival.wait()
-            for _ in range(CATCH_UP_ROUNDS):
-                if self._chunks or self.ended:
-                    break
-                await trio.lowlevel.checkpoint()
-            await trio.lowlevel.checkpoint_if_cancelled()  # a cancel that came with the data wins
-        data = b"".join(self._chunks)
-        self._chunks.clear()
-        return data
+    def on_message_begin(self) -> None:
+        if self.is_whole:
+            raise BadResponse("a second answer follows")
+        self.headers = {}
 
-    def release(self, grace: float) -> None:
-        """Stop listening. The request is aborted unless it ends within `grace` seconds."""
-        self.released = True
-        if not grace:
-            self.scope.cancel()
-        elif not self.ended:
-            self.scope.deadline = trio.current_time() + grace
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers[name.lower()] = value.strip()
 
-    def _wake(self) -> None:
-        if self._arrival is not None:
-            self._arrival.set()
-            self._arrival = None
+    def on_headers_complete(self) -> None:
+        if (status := self._parser.get_status_code()) >= 200:  # a lower one announces another
+            self.status = status
+
+    def on_message_complete(self) -> None:
+        if self.status:
+            self.is_whole, self.keeps_alive = True, self._parser.should_keep_alive()

@@ -9,10 +9,11 @@ from collections.abc import Callable
 
 import trio
 
+from sessions.providers.connections import Transfer
 from sessions.providers.draft import Draft, is_json_object
 from sessions.providers.failures import AttemptFailed, http_failure
 from sessions.providers.messages import Listener
-from sessions.providers.response import Post, Response
+from sessions.providers.response import Post
 from sessions.providers.sse import EventSplitter
 from sessions.providers.transport import Transport
 from sessions.settings.schema import ProviderTimeouts
@@ -33,22 +34,22 @@ async def watch(
 
     `begun` is called once the server has accepted the request.
     """
-    response = transport.send(post)
+    transfer = transport.request(post)
     try:
-        await _stream(response, draft, listener, limits, begun)
+        await _stream(transfer, draft, listener, limits, begun)
     except BaseException:
-        response.release(0)
+        transfer.release(0)
         raise
-    response.release(TRAILER_SECONDS)
+    transfer.release(TRAILER_SECONDS)
 
 
 async def _stream(
-    response: Response, draft: Draft, listener: Listener, limits: ProviderTimeouts, begun: Callable[[], None]
+    transfer: Transfer, draft: Draft, listener: Listener, limits: ProviderTimeouts, begun: Callable[[], None]
 ) -> None:
-    splitter = EventSplitter()
+    splitter, response = EventSplitter(), transfer.response
     opening: bytes | None = b""  # the body so far, until it proves to be an event stream
     deadline = trio.current_time() + limits.first_event_ms / 1000
-    while data := await response.take(deadline):
+    while data := await transfer.take(deadline):
         if opening is not None:
             opening = (opening + data)[:MAX_ERROR_BYTES]
         size, stop = draft.size, draft.stop
@@ -67,12 +68,12 @@ async def _stream(
             deadline = min(deadline, trio.current_time() + TRAILER_SECONDS)
     if response.status not in (0, 200):
         raise http_failure(response.status, response.headers, opening or b"")
-    for event in splitter.finish() if response.ended else ():
+    for event in splitter.finish() if transfer.ended else ():
         if event == b"[DONE]" or is_json_object(event.decode(errors="replace")):  # and not half of an event
             opening = None
             _feed(draft, [event], listener)
     if not draft.stop:
-        raise _unfinished(response, draft, opening, limits)
+        raise _unfinished(transfer, draft, opening, limits)
 
 
 def _feed(draft: Draft, events: list[bytes], listener: Listener) -> None:
@@ -86,14 +87,15 @@ def _feed(draft: Draft, events: list[bytes], listener: Listener) -> None:
         draft.deliver(listener)  # the text that came before an error is kept
 
 
-def _unfinished(response: Response, draft: Draft, opening: bytes | None, limits: ProviderTimeouts) -> AttemptFailed:
-    if not response.ended:
+def _unfinished(transfer: Transfer, draft: Draft, opening: bytes | None, limits: ProviderTimeouts) -> AttemptFailed:
+    if not transfer.ended:
         setting, limit = ("idle_ms", limits.idle_ms) if draft.size else ("first_event_ms", limits.first_event_ms)
         what = "the reply stalled for" if draft.size else "no reply began within"
         message = f"{what} {limit / 1000:g} s; to wait longer, raise provider_timeouts.{setting}"
         return AttemptFailed(message, "timeout", passing="outage")
-    if response.failure:
-        return response.failure
-    if opening is not None and b"event-stream" not in response.headers.get(b"content-type", b""):
-        return http_failure(200, response.headers, opening)
+    if transfer.failure:
+        return transfer.failure
+    headers = transfer.response.headers
+    if opening is not None and b"event-stream" not in headers.get(b"content-type", b""):
+        return http_failure(200, headers, opening)
     return AttemptFailed("the stream ended before the reply did", passing="outage")

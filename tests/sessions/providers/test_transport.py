@@ -17,11 +17,13 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from sessions.providers.connections import IDLE_SECONDS
+from sessions.providers.connections import CROWD, IDLE_SECONDS, PROMPT_READS
 from sessions.providers.messages import Request
-from sessions.providers.pacing import CROWD, PROMPT_READS
+from sessions.settings.schema import ProviderTimeouts
 from tests.sessions.providers.harness import Heard, until, user, wait
-from tests.support.provider import Fail, Say, ScriptedProvider, Silent
+from tests.support.provider import Fail, Say, ScriptedProvider, Silent, chunk, sse
+
+REPLY = sse(chunk("stop", content="fine"))
 
 
 def connected_to(provider):
@@ -104,6 +106,45 @@ async def test_a_bad_base_url_is_named_at_once(harness, provider, url):
     harness.use(base_url=url.format(provider.port))
     error = await harness.failure()
     assert (error.kind, harness.heard.retries) == ("config", []) and "base_url" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("answer", "outcome"),
+    [
+        (b"HTTP/1.0 200 OK\r\n\r\n" + REPLY, "fine"),
+        (b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\nContent-Length: %d\n\n%bjunk" % (len(REPLY), REPLY), "fine"),
+        (b"HTTP/1.1 413 Too Large\r\nContent-Length: 4\r\n\r\nless", "HTTP 413: less"),
+        (b"SSH-2.0-OpenSSH\r\n", "not valid HTTP"),
+        (b"HTTP/1.1 200 OK\r\nX: " + b"x" * 400_000, "headers are larger"),
+        (b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n", "closed in the middle"),
+        (b"", "closed without an answer"),
+    ],
+    ids=range(7),
+)
+async def test_any_framing_is_read_and_a_bad_one_is_named(mock_clock, harness, nursery, answer, outcome):
+    async def serve(client):
+        await client.receive_some()
+        with contextlib.suppress(trio.BrokenResourceError):
+            await client.send_all(answer)
+
+    (listener,) = await nursery.start(functools.partial(trio.serve_tcp, serve, 0, host="127.0.0.1"))
+    url = f"http://127.0.0.1:{listener.socket.getsockname()[1]}/v1"
+    harness.use(base_url=url, settings={"provider_timeouts": ProviderTimeouts(outage_ms=0)})
+    if outcome == "fine":
+        await harness.ask()
+        assert harness.text == "fine"
+    else:
+        assert outcome in str(await harness.failure("x" * 10_000_000 if "413" in outcome else "hi"))
+
+
+async def test_a_long_request_and_a_long_reply_pass_through_tls_whole(harness, secure):
+    provider, certificate = secure
+    provider.respond = lambda request: Say(request.user_texts[-1])
+    harness.use(base_url=provider.url, environ={"SSL_CERT_FILE": certificate})
+    for text in (" ".join(map(str, range(300_000))), "again"):
+        await harness.ask(text)
+        assert harness.text == text
+    assert len({request.port for request in provider.requests}) == 1
 
 
 async def test_a_redirect_is_not_followed(harness, provider):

@@ -4,7 +4,6 @@ import threading
 import time
 
 import pytest
-import structlog
 import trio
 import trio.testing
 
@@ -129,27 +128,17 @@ async def test_a_cancel_aborts_the_request_and_is_no_timeout_or_retry(harness, p
     assert (harness.text, harness.counted, len(provider.requests)) == (heard, [], 1)
 
 
-async def test_a_request_that_ignores_cancellation_is_not_waited_for_and_its_failure_is_logged_redacted(harness):
-    released = trio.Event()
-
-    class Stubborn:
-        async def post(self, post, response):
-            with trio.CancelScope(shield=True):
-                await released.wait()
-            response.put(sse(chunk(content="late")))
-            raise OSError("could not close with sk-secret-key")
-
-    harness.use(environ={"KEY": "sk-secret-key"}, api_key_env="KEY")
-    harness.transport._connections = Stubborn()
-    async with trio.open_nursery() as turn:
-        turn.start_soon(harness.ask)
-        await trio.testing.wait_all_tasks_blocked()
+@pytest.mark.parametrize("scheme", ["http", "https"], ids=["sending", "handshake"])
+async def test_a_cancel_waits_for_nothing_from_a_server_that_does_not_read(mock_clock, harness, scheme):
+    (listener,) = await trio.open_tcp_listeners(0, host="127.0.0.1")
+    harness.use(base_url=f"{scheme}://127.0.0.1:{listener.socket.getsockname()[1]}/v1")
+    async with listener, trio.open_nursery() as turn:
+        turn.start_soon(harness.ask, "x" * 10_000_000)
+        server = await listener.accept()
+        await trio.lowlevel.wait_readable(server.socket)
         turn.cancel_scope.cancel()
-    with structlog.testing.capture_logs() as logs:
-        released.set()
-        await trio.testing.wait_all_tasks_blocked()
-    assert ["could not close with [redacted]" in entry["error"] for entry in logs] == [True]
-    assert harness.text == ""
+    async with server:
+        assert 0 < sum([len(data) async for data in server]) < 10_000_000
 
 
 async def test_a_listeners_exception_aborts_the_request_and_passes_through(harness, provider):
