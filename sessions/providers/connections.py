@@ -32,8 +32,6 @@ LONGEST_REST = 0.15
 TICK_SECONDS = 0.01  # rests end on a tick, so that one wake-up serves several streams
 BEHIND_BYTES = 16 << 10
 
-NETWORK_ERRORS = (OSError, trio.BrokenResourceError, BadResponse, ProxyRefused)
-
 
 class Connections:
     """Cancelling `nursery` closes the idle ones."""
@@ -141,7 +139,9 @@ class Transfer:
                 self.response.feed(await link.receive())
         except BadVariable as error:
             self.failure = AttemptFailed(str(error), "config")
-        except NETWORK_ERRORS as error:
+        except (BadResponse, ProxyRefused) as error:
+            self.failure = self._explained(error)
+        except (OSError, trio.BrokenResourceError) as error:
             self.failure = self._explained(root_cause(error))
         if self.response.status:
             self._connections.reached.add(self._route)
