@@ -1,6 +1,5 @@
 """How the proxy reaches a host: straight to its addresses, or through the user's own proxy."""
 
-import base64
 import ipaddress
 import re
 import socket
@@ -10,23 +9,17 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import h11
-import httpcore2
-import socksio
 import trio
-from socksio import socks5
 
-from sessions.outbound import BadVariable, parse_proxy, root_cause, route_for, tls_context
+from sessions.outbound import BadVariable, Proxy, ProxyRefused, parse_proxy, root_cause, route_for
 from sessions.policy.urls import Url
 from sessions.tools.function import ToolError
 from sessions.tools.web.relay import BROKEN, CHUNK_BYTES
-
-Headers = list[tuple[bytes, bytes]]
+from sessions.tunnels import Headers, dial_through
 
 CONNECT_SECONDS = 30
 SECONDS_PER_ADDRESS = 4  # while another is left to try
 OPTIONAL_LOOKUP_SECONDS = 2  # behind a proxy, this machine may have no name server that answers
-PROXY_PORTS = {b"http": 80, b"https": 443}
-SOCKS_PORT = 1080
 # Not `is_private` of the standard library: VPNs and mirrors answer for public names from its reserved ranges.
 PRIVATE = tuple(
     ipaddress.ip_network(network)
@@ -104,7 +97,7 @@ def _addresses(found: Sequence[Any]) -> list[str]:
     return list(dict.fromkeys(plain_host(entry[4][0].partition("%")[0]) for entry in found))
 
 
-def users_proxy(url: Url, environ: Mapping[str, str]) -> httpcore2.Proxy | None:
+def users_proxy(url: Url, environ: Mapping[str, str]) -> Proxy | None:
     try:
         address = route_for(urlsplit(url.origin), environ).proxy
         return parse_proxy(address) if address else None
@@ -113,17 +106,20 @@ def users_proxy(url: Url, environ: Mapping[str, str]) -> httpcore2.Proxy | None:
 
 
 async def dial(
-    url: Url, addresses: Sequence[str], proxy: httpcore2.Proxy | None, environ: Mapping[str, str], as_tunnel: bool
+    url: Url, addresses: Sequence[str], proxy: Proxy | None, environ: Mapping[str, str], as_tunnel: bool
 ) -> tuple[trio.abc.Stream, Headers | None]:
     """A connection. If it ends at an HTTP proxy and not at the host, also the headers that requests need there."""
     try:
         with trio.fail_after(CONNECT_SECONDS):
             if proxy is None:
                 return await _dial_first(addresses, url.port), None
-            return await _dial_through(proxy, url, environ, as_tunnel)
+            trusted = environ.get("SSL_CERT_FILE")
+            return await dial_through(proxy, url.host.strip("[]"), url.port, trusted, as_tunnel=as_tunnel)
     except trio.TooSlowError:
         raise Unreachable(f"no answer in {CONNECT_SECONDS} s") from None
-    except (*BROKEN, BadVariable, h11.ProtocolError, socksio.SOCKSError) as error:
+    except ProxyRefused as error:
+        raise Unreachable(str(error)) from None
+    except (*BROKEN, BadVariable) as error:
         raise Unreachable(("through your own proxy: " if proxy else "") + str(root_cause(error))) from None
 
 
@@ -132,55 +128,3 @@ async def _dial_first(addresses: Sequence[str], port: int) -> trio.abc.Stream:
         with suppress(OSError), trio.move_on_after(SECONDS_PER_ADDRESS):
             return await trio.open_tcp_stream(address, port)
     return await trio.open_tcp_stream(addresses[-1], port)
-
-
-async def _dial_through(
-    proxy: httpcore2.Proxy, url: Url, environ: Mapping[str, str], as_tunnel: bool
-) -> tuple[trio.abc.Stream, Headers | None]:
-    scheme, host = proxy.url.scheme, proxy.url.host.decode()
-    stream: trio.abc.Stream = await trio.open_tcp_stream(host, proxy.url.port or PROXY_PORTS.get(scheme, SOCKS_PORT))
-    try:
-        if scheme not in PROXY_PORTS:
-            await _open_socks_tunnel(stream, url, proxy.auth)
-            return stream, None
-        if scheme == b"https":
-            context = await trio.to_thread.run_sync(tls_context, environ.get("SSL_CERT_FILE"))
-            stream = trio.SSLStream(stream, context, server_hostname=host, https_compatible=True)
-        headers = [(b"Proxy-Authorization", b"Basic " + base64.b64encode(b":".join(proxy.auth)))] if proxy.auth else []
-        if not as_tunnel:
-            return stream, headers
-        await _open_http_tunnel(stream, f"{url.host}:{url.port}".encode(), headers)
-        return stream, None
-    except BaseException:
-        await trio.aclose_forcefully(stream)
-        raise
-
-
-async def _open_http_tunnel(stream: trio.abc.Stream, target: bytes, headers: Headers) -> None:
-    http = h11.Connection(h11.CLIENT)
-    await stream.send_all(
-        http.send(h11.Request(method="CONNECT", target=target, headers=[(b"Host", target), *headers]))
-    )
-    while not isinstance(answer := http.next_event(), h11.Response):
-        if answer is h11.NEED_DATA:
-            http.receive_data(bytes(await stream.receive_some(1)))  # what follows the answer belongs to the tunnel
-    if answer.status_code // 100 != 2:
-        raise Unreachable(f"your own proxy answered {answer.status_code}")
-
-
-async def _open_socks_tunnel(stream: trio.abc.Stream, url: Url, auth: tuple[bytes, bytes] | None) -> None:
-    socks = socks5.SOCKS5Connection()
-
-    async def exchange(request: Any) -> Any:
-        socks.send(request)
-        await stream.send_all(socks.data_to_send())
-        return socks.receive_data(bytes(await stream.receive_some(512)))
-
-    method = socks5.SOCKS5AuthMethod.USERNAME_PASSWORD if auth else socks5.SOCKS5AuthMethod.NO_AUTH_REQUIRED
-    agreed = (await exchange(socks5.SOCKS5AuthMethodsRequest([method]))).method == method
-    if not agreed or (auth and not (await exchange(socks5.SOCKS5UsernamePasswordRequest(*auth))).success):
-        raise Unreachable("your own proxy refused the login")
-    address = (url.host.strip("[]"), url.port)
-    reply = await exchange(socks5.SOCKS5CommandRequest.from_address(socks5.SOCKS5Command.CONNECT, address))
-    if reply.reply_code != socks5.SOCKS5ReplyCode.SUCCEEDED:
-        raise Unreachable(f"your own proxy answered {reply.reply_code.name}")

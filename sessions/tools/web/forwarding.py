@@ -17,6 +17,7 @@ from sessions.tools.function import ToolError
 from sessions.tools.web import dialing
 from sessions.tools.web.dialing import Peer, Unreachable
 from sessions.tools.web.relay import BROKEN, relay_streams
+from sessions.tunnels import Headers
 
 HEAD_SECONDS = 30
 HOP_BY_HOP = {b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization", b"upgrade", b"host"}
@@ -89,7 +90,7 @@ def _has_hung_up(stream: trio.SocketStream) -> bool:
     return bool(poller.poll(0))
 
 
-def _onward(request: h11.Request, url: Url, for_proxy: dialing.Headers | None) -> h11.Request:
+def _onward(request: h11.Request, url: Url, for_proxy: Headers | None) -> h11.Request:
     """It names the judged host alone: a shared server would route another Host header to another site."""
     rest = request.target.partition(b"://")[2]
     path = rest[min((at for at in map(rest.find, b"/?#") if at >= 0), default=len(rest)) :]
@@ -99,7 +100,7 @@ def _onward(request: h11.Request, url: Url, for_proxy: dialing.Headers | None) -
     return h11.Request(method=request.method, target=target, headers=headers)
 
 
-def _end_to_end(message: h11.Request | h11.Response) -> dialing.Headers:
+def _end_to_end(message: h11.Request | h11.Response) -> Headers:
     return [*((name, value) for name, value in message.headers.raw_items() if name.lower() not in HOP_BY_HOP), CLOSE]
 
 
