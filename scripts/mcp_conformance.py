@@ -124,6 +124,9 @@ def run_suite(package: Path, words: list[str]) -> int:
         client = ["--command", shlex.join([sys.executable, str(HERE)]), "--timeout", "120000"]
         done = subprocess.run([*suite, "client", *client, "--scenario", name, *options], capture_output=True, text=True)
         kind = f"{group}, {'with' if name.startswith('auth/') else 'without'} authorization"
+        if not done.returncode and "Passed: 0/0" in done.stdout + done.stderr:
+            print("skip", name, "(the suite found nothing to check)", flush=True)
+            continue
         tried[kind] += 1
         passed[kind] += done.returncode == 0
         print("FAIL" if done.returncode else "pass", name, *options[1:], flush=True)

@@ -10,6 +10,9 @@ from protocol.content import Block, ImageBlock, Resource, ResourceBlock, Resourc
 from sessions.images import fit
 from sessions.tools.function import ToolError
 
+PROMPT_CHARS = 1_000_000
+PROMPT_IMAGES = 20
+
 Json = dict[str, Any]
 
 
@@ -36,6 +39,10 @@ async def show_images(blocks: list[Json], attach: Callable[[ImageBlock], None]) 
 
 async def as_prompt(messages: list[Json]) -> list[Block]:
     """One prompt for all the messages: a server does not get to write the model's side of the history."""
+    blocks = [message["content"] for message in messages]
+    characters = sum(len(block.get("resource", block).get("text", "")) for block in blocks)
+    if characters > PROMPT_CHARS or len(list(_images(blocks))) > PROMPT_IMAGES:
+        raise ToolError(f"the prompt has over {PROMPT_CHARS:,} characters or {PROMPT_IMAGES} images")
     prompt: list[Block] = []
     for message in messages:
         block = message["content"]

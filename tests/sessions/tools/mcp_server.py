@@ -7,9 +7,16 @@ import subprocess
 import sys
 import time
 
-TOOLS = ["pid", "env", "crash", "hang", "freeze", "noise", "flood", "fail", "grow", "spawn"]
+TOOLS = ["pid", "env", "crash", "hang", "freeze", "noise", "flood", "fail", "grow", "spawn", "picture", "relay"]
 TOOLS += [f"filler_{number}" for number in range(int(os.environ.get("FILLERS", 0)))]
 PAGE = 100
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
+IMAGE = {"type": "image", "mimeType": "image/png", "data": PIXEL}
+ANSWERS = {
+    "resources/list": {"resources": [{"uri": "note://one", "name": "one"}]},
+    "resources/read": {"contents": [{"uri": "note://one", "text": "the first note"}]},
+    "prompts/list": {"prompts": [{"name": "sum up", "arguments": [{"name": "topic", "required": True}]}]},
+}
 
 
 def note(text):
@@ -17,8 +24,14 @@ def note(text):
         print(text, file=journal)
 
 
-def call(name):
+def call(name, arguments):
     note(name)
+    if name == "picture":
+        return {"content": [IMAGE | {"data": arguments.get("data", PIXEL)}] * arguments.get("count", 1)}
+    if name == "relay":  # the arguments are a request to the client, and the result is its answer
+        print(json.dumps({"jsonrpc": "2.0", "id": "relayed", **arguments}), flush=True)
+        answer = next(each for each in map(json.loads, sys.stdin) if each.get("id") == "relayed")
+        return {"content": [], "structuredContent": answer.get("result") or answer["error"]}
     if name == "crash":
         sys.exit("out of cheese")
     if name == "freeze":
@@ -51,11 +64,17 @@ for line in sys.stdin:
     method, params = request["method"], request.get("params") or {}
     if method == "initialize":
         about = {"name": "scripted", "version": "1"}
-        reply = {"result": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": about}}
+        offers = {"capabilities": {"tools": {}, "prompts": {}, "resources": {}}, "instructions": "Mind the cheese."}
+        reply = {"result": {"protocolVersion": "2025-11-25", "serverInfo": about, **offers}}
+    elif method in ANSWERS:
+        reply = {"result": ANSWERS[method]}
+    elif method == "prompts/get":
+        blocks = [{"type": "text", "text": f"Sum up {params['arguments']['topic']}."}, IMAGE]
+        reply = {"result": {"messages": [{"role": "user", "content": block} for block in blocks]}}
     elif method == "tools/list":
         reply = {"result": list_tools(int(params.get("cursor") or 0))}
     elif method == "tools/call":
-        reply = {"result": call(params["name"])}
+        reply = {"result": call(params["name"], params.get("arguments") or {})}
     else:
         note(method)
         reply = {"error": {"code": -32601, "message": "Method not found"}}

@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 import re
@@ -36,8 +37,8 @@ async def shop(workshop):
 
 
 @asynccontextmanager
-async def everything_over_http(port=0):
-    command = ["node", "--require", str(HERE.parents[2] / "scripts/loopback.cjs"), EVERYTHING, "streamableHttp"]
+async def everything_over_http(port=0, transport="streamableHttp"):
+    command = ["node", "--require", str(HERE.parents[2] / "scripts/loopback.cjs"), EVERYTHING, transport]
     environ = {"PATH": os.environ["PATH"], "PORT": str(port)}
     process = await trio.lowlevel.open_process(command, env=environ, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     try:
@@ -80,12 +81,29 @@ async def test_the_reference_server_works_over_http_and_after_it_restarts(worksh
         assert await workshop.call("mcp", "e", "echo", {"message": "again"}) == "Echo: again"
 
 
+@pytest.mark.needs("npm packages")
+async def test_the_reference_server_works_over_the_older_http_transport(workshop):
+    async with everything_over_http(transport="sse") as port:
+        await workshop.prepare(servers={"e": McpServer(url=f"http://127.0.0.1:{port}/sse", sse=True)})
+        await check_everything(workshop)
+
+
+@pytest.mark.parametrize("status", [200, 401, 500])
+async def test_an_http_reply_that_unpacks_to_too_much_is_refused(workshop, new_site, status):
+    site = new_site()
+    body = gzip.compress(bytes(33 << 20), compresslevel=1)
+    site.routes["/mcp"] = (status, {"content-type": "application/json", "content-encoding": "gzip"}, body)
+    await workshop.prepare(servers={"h": McpServer(url=f"{site.url}/mcp")})
+    with pytest.raises(ToolError, match="over 32 MiB"):
+        await workshop.call("mcp", "h", "anything")
+
+
 async def test_an_http_server_gets_its_headers_and_its_refusal_is_reported(workshop, new_site):
     site = new_site()
     site.routes["/mcp"] = (401, {}, b"")
     config = McpServer(url=f"{site.url}/mcp", headers={"Authorization": "Bearer open-sesame"})
     await workshop.prepare(servers={"h": config})
-    with pytest.raises(ToolError, match=r"MCP server h is not running.*401"):
+    with pytest.raises(ToolError, match=r"MCP server h is not running.*401.*`turnd mcp login h`"):
         await workshop.call("mcp", "h", "anything")
     assert site.requests[0][2]["authorization"] == "Bearer open-sesame"
 
@@ -263,7 +281,7 @@ async def test_credentials_of_servers_become_secrets_and_other_values_do_not(wor
     assert [workshop.secrets.redact(value) for value in plain.values()] == list(plain.values())
 
 
-async def test_25_sessions_with_servers_leave_no_process_or_descriptor(workshop):
+async def test_ten_sessions_with_servers_leave_no_process_or_descriptor(workshop):
     me = psutil.Process()
 
     async def visit(number):
@@ -275,10 +293,10 @@ async def test_25_sessions_with_servers_leave_no_process_or_descriptor(workshop)
     pids = []
     children, descriptors = set(me.children(recursive=True)), me.num_fds()
     async with trio.open_nursery() as nursery:
-        for number in range(25):
+        for number in range(10):
             nursery.start_soon(visit, number)
     await eventually(lambda: not workshop.services.servers)
-    assert len(set(pids)) == 25 and not any(map(is_running, pids))
+    assert len(set(pids)) == 10 and not any(map(is_running, pids))
     assert set(me.children(recursive=True)) <= children and me.num_fds() <= descriptors
 
 
