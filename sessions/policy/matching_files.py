@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from collections.abc import Collection
 from contextlib import suppress
 
 MOST_ENTRIES = 500_000  # about a second
@@ -27,19 +28,24 @@ def matching_files(roots: list[str], expression: re.Pattern[str]) -> list[str] |
     return sorted(path for path in found if os.path.exists(path))
 
 
+def tracked(repository: str, paths: Collection[str]) -> set[str]:
+    inside = [path for path in paths if path.startswith(repository + "/")]
+    listed = _git(repository, "--literal-pathspecs", "ls-files", "-z", "--", *inside) if inside else b""
+    return {os.path.join(repository, name) for name in os.fsdecode(listed).split("\0")[:-1]}
+
+
 def any_tracked(repository: str, paths: list[str]) -> bool:
     """Whether git may have a copy of one of them: only a file that it ignores and does not track is safe."""
     inside = [path for path in paths if path.startswith(repository + "/")]
-    if not inside:
-        return False
+    names = b"".join(os.fsencode(path) + b"\0" for path in inside)
+    return bool(inside) and _git(repository, "check-ignore", "-z", "--stdin", fed=names).count(b"\0") < len(inside)
+
+
+def _git(repository: str, *words: str, fed: bytes = b"") -> bytes:
+    """Its output, or nothing. It runs outside the jail, so it must be none that the workspace supplies."""
+    command = ["git", "-c", "core.fsmonitor=false", "-C", repository, *words]
     try:
-        ignored = subprocess.run(
-            ["git", "-c", "core.fsmonitor=false", "-C", repository, "check-ignore", "-z", "--stdin"],
-            input=b"".join(os.fsencode(path) + b"\0" for path in inside),
-            capture_output=True,
-            timeout=GIT_SECONDS,
-            check=False,
-        )
+        options = {"PATH": os.defpath + ":/usr/local/bin", "HOME": os.path.expanduser("~")}
+        return subprocess.run(command, input=fed, env=options, capture_output=True, timeout=GIT_SECONDS).stdout
     except (OSError, subprocess.TimeoutExpired):
-        return True
-    return ignored.stdout.count(b"\0") < len(inside)
+        return b""

@@ -4,6 +4,7 @@ Every decision goes the same way: `deny` rules, plan mode, protected paths, `all
 with their symlinks resolved. A policy is built for each turn, so it works out nothing before it is asked.
 """
 
+import copy
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -59,6 +60,12 @@ class Policy:
         self._parsed: dict[str, Rule] = {}
         self._expressions: dict[tuple[str, bool], re.Pattern[str]] = {}
 
+    def for_thread(self) -> "Policy":
+        """A copy with the grants as they are now: they may lie in the store, which only the event loop reads."""
+        twin = copy.copy(self)
+        twin._grants = tuple(self._grants)
+        return twin
+
     def read(self, resolved_path: str, named: str = "") -> Decision:
         """`named` is the absolute path as the caller wrote it: a denial of either spelling holds."""
         return self._path_denial("read", resolved_path, named) or self._judge_read(resolved_path, whole_folder=False)
@@ -94,7 +101,7 @@ class Policy:
     def command(self, command: str, resolved_cwd: str, no_jail: str = "", unjailed: bool = False) -> Decision:
         """`no_jail` says why there is no jail, if there is none; `unjailed` is the caller's wish to run outside it.
 
-        With `hides_files` this may walk the repository, so call it in a thread.
+        With `hides_files` this may walk the repository, so call it in a thread, on `for_thread()`.
         """
         line = cache(partial(_line, command, resolved_cwd))
         if denial := self._command_denial("sh", line) or self._redirection_denial(line, resolved_cwd):
@@ -150,7 +157,10 @@ class Policy:
 
     @property
     def hides_files(self) -> bool:
-        return bool(self._denying("read"))
+        return self.denies("read")
+
+    def denies(self, kind: str) -> bool:
+        return bool(self._denying(kind))
 
     def may_enter(self, resolved_folder: str) -> bool:
         """Whether `sh` rules hold in this folder."""

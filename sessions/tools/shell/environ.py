@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 
 from sessions.policy.credentials import is_credential_name
 from sessions.tools.function import ToolContext
@@ -40,6 +41,11 @@ def command_environ(context: ToolContext) -> dict[str, str]:
     return {name: value for name, value in context.environ.items() if name not in withheld} | UNATTENDED
 
 
+@lru_cache(maxsize=4096)
+def _is_withheld(name: str) -> bool:
+    return is_credential_name(name) or bool(NOT_IN_JAIL.fullmatch(name))
+
+
 def jail_environ(
     context: ToolContext, is_writable: Callable[[str], bool], home: str, proxy_port: int
 ) -> dict[str, str]:
@@ -49,7 +55,7 @@ def jail_environ(
     def stays(name: str, value: str) -> bool:
         if name in passed:
             return True
-        if is_credential_name(name) or NOT_IN_JAIL.fullmatch(name) or PASSWORD_IN_URL.search(value):
+        if _is_withheld(name) or ("://" in value and PASSWORD_IN_URL.search(value)):
             return False
         return not (value.startswith("/") and CACHE_VARIABLE.fullmatch(name)) or is_writable(value)
 

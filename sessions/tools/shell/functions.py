@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Collection
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Annotated, Any
@@ -21,7 +22,8 @@ from sessions.tools.function import HostFunction, ToolContext, ToolError, perfor
 from sessions.tools.shell.command import KILL_SECONDS, OUTPUT_BYTES, Command, SavedCommand
 from sessions.tools.shell.environ import command_environ
 from sessions.tools.shell.jail import Jail, system_program
-from sessions.tools.shell.jailing.live import LiveJail, SavedJail, SavedStay, Stay
+from sessions.tools.shell.jailing.live import LiveJail, SavedJail
+from sessions.tools.shell.jailing.stay import SavedStay, Stay
 from sessions.tools.shell.keepers import Child, Keepers, spawn
 from sessions.tools.shell.results import LiveOutput, ShResult, output_of, show, take_text
 
@@ -58,6 +60,7 @@ class Run(Command):
     """A command, with what the shell knows of it."""
 
     cwd = "/"
+    secret_files: Collection[str] = ()
     stay: Stay | None = None
     is_told = False  # the model knows that it has ended
 
@@ -166,7 +169,7 @@ class Shell:
                 await held.enter_async_context(self._git_turn)
             if timeout_ms and not background:
                 context.extend_clock(timeout_ms + ENDING_MS)
-            await context.learn_secrets(command, cwd)
+            run.secret_files = await context.learn_secrets(command, cwd)
             job = self._add_job(run) if background else None
             try:
                 with worded("cannot start the command"):
@@ -256,9 +259,10 @@ class Shell:
 
     async def _judge(self, context: ToolContext, command: str, cwd: str, unjailed: bool) -> Decision:
         no_jail = "" if context.policy.mode == "yolo" else await self._jail.obstacle(context.workspace)
-        judge = partial(context.policy.command, command, cwd, no_jail, unjailed)
-        is_quick = len(command) <= SHORT_COMMAND and not context.policy.hides_files
-        return judge() if is_quick else await trio.to_thread.run_sync(judge, abandon_on_cancel=True)
+        if len(command) <= SHORT_COMMAND and not context.policy.hides_files:
+            return context.policy.command(command, cwd, no_jail, unjailed)
+        judge = context.policy.for_thread().command
+        return await trio.to_thread.run_sync(judge, command, cwd, no_jail, unjailed, abandon_on_cancel=True)
 
     def _add_job(self, run: Run) -> int:
         finished = [id for id, job in self._jobs.items() if job.gone.is_set()]
@@ -283,7 +287,7 @@ class Shell:
         self.commands.add(run)
         try:
             if live:
-                child, stay = await live.start(context, place, argv, run.cwd)
+                child, stay = await live.start(context, place, argv, run.cwd, run.secret_files)
                 run.stay, run.free_seconds = stay, lambda: stay.visit.waited if stay.visit else 0
                 if is_job:
                     live.to_background(stay)

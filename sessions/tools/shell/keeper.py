@@ -1,9 +1,10 @@
 """The program that stands between the daemon and a command, so that nothing the command starts outlives the daemon.
 
 A keeper is a subreaper: whatever its command leaves behind, even in a new session, becomes the keeper's child. When
-the daemon lets go of it, or dies, the keeper kills them all. It exits once it has no children.
+the daemon lets go of it, or dies, the keeper kills them all. Once it has no children it may take another command:
+forking and ending a Python process costs as much as a short command.
 
-    keeper.py serve FD          fork a keeper for each request on that socket (see keepers.py)
+    keeper.py serve FD          have a keeper for each request on that socket (see keepers.py)
     keeper.py jail              the same on standard input, as the first process of a jail
     keeper.py tether PID ARGV   be the keeper of ARGV, which gets this process's standard streams
 
@@ -14,6 +15,7 @@ import ctypes
 import fcntl
 import marshal
 import os
+import select
 import signal
 import socket
 import struct
@@ -31,36 +33,65 @@ SYS_LANDLOCK_CREATE_RULESET, SYS_LANDLOCK_ADD_RULE, SYS_LANDLOCK_RESTRICT_SELF =
 LANDLOCK_REFER, LANDLOCK_RESOLVE_UNIX = 1 << 13, 1 << 16
 GRACE_SECONDS = 0.25  # between SIGTERM and SIGKILL: enough for git to remove its lock files
 CANNOT_START = 127
+MOST_IDLE = 2
+BUSY, DONE, GO_ON, END = b"b", b"d", b"g", b"e"  # between a keeper and its server
 STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 SIGNALS = {signal.SIGCHLD, signal.SIGIO, *STOP_SIGNALS}
 LIBC = ctypes.CDLL(None, use_errno=True)
 
 
 def serve(requests: socket.socket) -> None:
-    """The next keeper is forked before it is needed, and takes its request itself. Returns when no more can come."""
+    """A keeper is forked before it is needed, and takes its request itself. Returns when no more can come."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps the keepers
     requests.setblocking(True)
+    requests.set_inheritable(False)
+    links, idle, poller = set[int](), set[int](), select.poll()
     while True:
-        news, tell = os.pipe()
-        if os.fork() == 0:
-            os.close(news)
-            become_keeper()
-            kind, descriptors, _, _ = socket.recv_fds(requests, 64, 5)
-            if not kind:
-                os.write(tell, b"end")
+        if not idle:
+            link, far_end = (end.detach() for end in socket.socketpair())
+            links.add(link)
+            if os.fork() == 0:
+                for other in links:
+                    os.close(other)
+                with suppress(EOFError, ConnectionError):  # the daemon or the server has let go
+                    take_requests(requests, far_end)
                 os._exit(0)
-            requests.close()
-            os.close(tell)
-            with suppress(EOFError, ConnectionError):  # the daemon let go before the command had started
-                if kind == b"keep":
-                    keep_command(*descriptors)
-                else:
-                    lend_socket(kind, *descriptors)
-            os._exit(0)
-        os.close(tell)
-        if os.read(news, 3):
-            return
-        os.close(news)
+            os.close(far_end)
+            idle.add(link)
+            poller.register(link, select.POLLIN)
+        for link, _ in poller.poll():
+            idle.discard(link)
+            with suppress(ConnectionError):
+                news = os.read(link, 1)
+                if news == END:
+                    for other in links:
+                        os.close(other)
+                    return
+                if news == DONE and len(idle) < MOST_IDLE and os.write(link, GO_ON):
+                    idle.add(link)
+                if news == BUSY or link in idle:
+                    continue
+            poller.unregister(link)
+            links.remove(link)
+            os.close(link)
+
+
+def take_requests(requests: socket.socket, server: int) -> None:
+    become_keeper()
+    own_umask = os.umask(0o077)
+    while True:
+        kind, descriptors, _, _ = socket.recv_fds(requests, 64, 5)
+        with suppress(ConnectionError):  # a request that has been taken is served
+            os.write(server, BUSY if kind else END)
+        if kind != b"keep":
+            return lend_socket(kind, *descriptors) if kind else None
+        while signal.sigtimedwait(SIGNALS, 0):  # not meant for this command
+            pass
+        os.umask(own_umask)
+        keep_command(*descriptors)
+        has_left_its_network = len(descriptors) == 5
+        if has_left_its_network or not os.write(server, DONE) or os.read(server, 1) != GO_ON:
+            return None
 
 
 def serve_jail() -> None:
@@ -123,8 +154,8 @@ def keep_command(channel: int, stdout: int, stderr: int, stdin: int = -1, networ
     control = socket.socket(fileno=channel)
     os.set_inheritable(channel, False)
     control.setblocking(True)
-    with control.makefile("rb") as request:
-        argv, cwd, environ, umask = marshal.load(request)
+    size = int.from_bytes(control.recv(4, socket.MSG_WAITALL))
+    argv, cwd, environ, umask = marshal.loads(control.recv(size, socket.MSG_WAITALL))
     if umask is not None:
         os.umask(umask)
     for source, target in ((stdin, 0), (stdout, 1), (stderr, 2)):
@@ -142,9 +173,10 @@ def keep_command(channel: int, stdout: int, stderr: int, stdin: int = -1, networ
         except OSError as error:
             return not isinstance(error, BlockingIOError)
 
-    for code in keep(argv, cwd, environ, abandoned):
-        with suppress(ConnectionError):  # a dead daemon: `abandoned` is about to say so
-            control.send(b"%d\n" % code)
+    with control:
+        for code in keep(argv, cwd, environ, abandoned):
+            with suppress(ConnectionError):  # a dead daemon: `abandoned` is about to say so
+                control.send(b"%d\n" % code)
 
 
 def tether(daemon: int, argv: Sequence[str]) -> int:
@@ -189,10 +221,14 @@ def keep(argv: list[bytes], cwd: bytes, environ: Mapping[bytes, bytes], abandone
         command = os.posix_spawnp(argv[0], argv, environ, setpgroup=0, setsigmask=(), setsigdef=defaults)
     except (OSError, ValueError) as error:
         print(f"turnd: cannot start {os.fsdecode(argv[0])}: {error}", file=sys.stderr, flush=True)
-        yield CANNOT_START
-        return
+        command = 0
     os.chdir("/")
-    os.closerange(0, 3)  # the command's streams must end when it closes them
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for stream in range(3):  # the command's streams must end when it closes them
+        os.dup2(nothing, stream)
+    os.close(nothing)
+    if not command:
+        yield CANNOT_START
     kill_at = None
     while True:
         try:

@@ -78,8 +78,8 @@ async def spawn(
     lent: Sequence[int] = (),
 ) -> Child:
     """Start `argv` in a session of its own. `lent` are its input, if any, and a network to join. Raises OSError."""
-    variables = {os.fsencode(name): os.fsencode(value) for name, value in environ.items()}
-    unsent = marshal.dumps((list(map(os.fsencode, argv)), os.fsencode(cwd), variables, umask))
+    unsent = marshal.dumps((list(map(os.fsencode, argv)), os.fsencode(cwd), dict(environ), umask))
+    unsent = len(unsent).to_bytes(4) + unsent
     with ExitStack() as theirs, ExitStack() as ours:
         control, far_end = socket.socketpair()
         ours.enter_context(control)
@@ -151,7 +151,7 @@ class Keepers:
                 stdout=subprocess.DEVNULL,
                 pass_fds=[far_end.fileno()],
                 cwd="/",
-                env={},
+                env={},  # so Python takes text as UTF-8
                 start_new_session=True,  # so that a signal to the daemon's process group spares the keepers
             )
             far_end.close()

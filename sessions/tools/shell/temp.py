@@ -12,6 +12,8 @@ import trio
 from protocol.paths import Paths
 from sessions.policy.projects import project_of
 
+MASKED = ".masked"  # beside a session's /tmp: copies of files without their secrets, which the jail shows instead
+
 
 def jail_folder(paths: Paths, *names: str) -> str:
     return os.path.join(os.path.realpath(paths.state_dir), "jail", *names)
@@ -49,8 +51,9 @@ def disk_use(folder: str) -> int:
 
 
 async def remove_temp(paths: Paths, session_id: str) -> None:
-    if os.path.isdir(temp := session_temp(paths, session_id)):
-        await trio.to_thread.run_sync(remove_tree, temp)
+    for folder in (temp := session_temp(paths, session_id), temp + MASKED):
+        if os.path.isdir(folder):
+            await trio.to_thread.run_sync(remove_tree, folder)
 
 
 async def remove_unused(paths: Paths, sessions: Callable[[], Iterable[tuple[str, str]]]) -> None:

@@ -16,7 +16,9 @@ NO_ROUTE = re.compile(
     r"|Name or service not known|UnknownHostException"
 )
 NO_LISTENER = re.compile(r"Connection refused|ECONNREFUSED|Couldn't connect to server|Failed to connect to")
-SOCKET = re.compile(r"(?i)\.sock\b|\.s\.PGSQL|unix:|Docker daemon|connect to (the )?bus|connect\(.*Permission denied")
+SOCKET = re.compile(
+    r"(?i)[/\\][\w.-]+\.sock\b|\.s\.PGSQL|unix:|Docker daemon|connect to (the )?bus|connect\(.*Permission denied"
+)
 PRIVILEGE = re.compile(r"no new privileges|sudo: |effective uid is not 0")
 
 

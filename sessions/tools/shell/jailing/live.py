@@ -5,9 +5,8 @@ each other's processes. A line with git work has a view to itself, around a copy
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from functools import partial
 
 import structlog
 import trio
@@ -18,47 +17,22 @@ from sessions.policy.policy import Policy, is_within
 from sessions.tools.function import ToolContext
 from sessions.tools.shell.environ import jail_environ
 from sessions.tools.shell.jail import Jail
-from sessions.tools.shell.jailing.gitcopy import GitCopy, Refusal
-from sessions.tools.shell.jailing.hints import UNJAILED, hint
+from sessions.tools.shell.jailing.gitcopy import GitCopy
+from sessions.tools.shell.jailing.hints import hint
+from sessions.tools.shell.jailing.lookout import Lookout, SavedLookout
 from sessions.tools.shell.jailing.loopback import Loopback
 from sessions.tools.shell.jailing.mounts import Mount, Mounts
-from sessions.tools.shell.jailing.plan import Plan, basis
-from sessions.tools.shell.jailing.repositories import SET_ASIDE, Repository, set_aside
-from sessions.tools.shell.jailing.survey import Survey
+from sessions.tools.shell.jailing.plan import Needs, Plan, basis
+from sessions.tools.shell.jailing.stay import SavedStay, Stay, discard
+from sessions.tools.shell.jailing.survey import bound_sockets
 from sessions.tools.shell.jailing.view import View
 from sessions.tools.shell.keepers import Child, Keepers, spawn
-from sessions.tools.shell.temp import remove_tree
-from sessions.tools.web.proxy import Visit
 
 IDLE_SECONDS = 120  # a view costs 8 MB to keep and 40 ms to start
-QUICK_SURVEY = 400  # folders; a larger one is made in a thread, and not for each of several commands in a row
-SURVEY_SECONDS = 2
 FIRST_LOOK_SECONDS, LAST_LOOK_SECONDS = 0.02, 2  # between looks at what jobs do, growing from the last command on
 END_SECONDS = 2
 
 Keep = Callable[[list[int]], list[int]]  # takes descriptors for the next daemon, and returns their indexes
-
-
-class Stay:
-    """One command's time in the jail."""
-
-    def __init__(self, place: Place, view: View, cwd: str, copies: list[GitCopy]) -> None:
-        self.place = place
-        self.view = view
-        self.cwd = cwd
-        self.copies = copies
-        self.visit: Visit | None = None
-        self.in_background = False
-        self.may_plant = ""  # a `.turnd` that was missing when it began
-        self.unpublished = False  # git's changes were refused
-        self.notes: list[str] = []
-
-
-class SavedStay(Struct):
-    place: Place
-    view: int
-    cwd: str
-    copies: list[GitCopy]
 
 
 class SavedJail(Struct):
@@ -71,10 +45,7 @@ class SavedJail(Struct):
     proxy_environ: dict[str, str]
     brought_in: dict[int, int]
     opened: dict[int, int]
-    roots: list[str]
-    private: list[str]
-    repositories: list[Repository]
-    made: list[str]
+    lookout: SavedLookout
 
 
 class LiveJail:
@@ -90,13 +61,7 @@ class LiveJail:
         self._current: dict[Place, View] = {}
         self._stays: set[Stay] = set()
         self._building = trio.Lock()
-        self._survey = Survey()
-        self._surveying = trio.Lock()
-        self._surveyed_at = float("-inf")
-        self._roots: list[str] = []
-        self._private: list[str] = []
-        self._has_run = False  # a command that can write has, since the last survey
-        self._notes: list[str] = []
+        self._lookout = Lookout(lambda: any(stay.place != "readonly" for stay in self._stays))
         self._active = trio.Event()
         self._nursery = nursery
         self._looking_after = trio.CancelScope()
@@ -109,8 +74,8 @@ class LiveJail:
                 view.kill()
             for view in list(self.views):
                 await view.gone.wait()
-        if self._has_run:
-            await self._refresh()
+        if self._lookout.has_run:
+            await self._lookout.refresh()
         self._end()
 
     def _end(self) -> None:
@@ -120,13 +85,14 @@ class LiveJail:
             self.loopback = None
         self.gone.set()
 
-    async def start(self, context: ToolContext, place: Place, argv: list[str], cwd: str) -> tuple[Child, Stay]:
+    async def start(
+        self, context: ToolContext, place: Place, argv: list[str], cwd: str, secret_files: Collection[str]
+    ) -> tuple[Child, Stay]:
         """The caller reports the shell's exit with `exited`, and the end of its processes with `left`."""
         async with self._building:
             plan = await self._planned(context)
-            if self._survey.size <= QUICK_SURVEY or trio.current_time() > self._surveyed_at + SURVEY_SECONDS:
-                await self._refresh()
-            mounts = await self._mounts(context, plan, place)
+            await self._lookout.before_command()
+            mounts = await self._mounts(context, plan, place == "readonly", secret_files)
             stay = await self._enter(context, plan, place, mounts, argv[-1], cwd)
             self._stays.add(stay)
             try:
@@ -134,7 +100,7 @@ class LiveJail:
                 if self.loopback and place != "readonly":
                     await self.loopback.prepare(context.policy.local_ports())
                     stay.visit, proxy_port = self.loopback.proxy.attend(context), self.loopback.proxy_port
-                    self._has_run = True
+                    self._lookout.has_run = True
                     if not os.path.lexists(settings := os.path.join(context.workspace, ".turnd")):
                         stay.may_plant = settings
                 environ = jail_environ(context, mounts.is_writable, plan.named_home, proxy_port) | {"PWD": cwd}
@@ -154,12 +120,8 @@ class LiveJail:
         if stay.place == "git":
             stay.view.kill()
             await stay.view.gone.wait()
-            await trio.to_thread.run_sync(_publish, stay)
-        if os.path.lexists(stay.may_plant):
-            with suppress(OSError):
-                self._note_set_aside(set_aside(stay.may_plant))
-        if self._survey.size <= QUICK_SURVEY:
-            await self._refresh()
+            await trio.to_thread.run_sync(stay.publish)
+        await self._lookout.after_command(stay.may_plant)
         if any(each.in_background for each in self._stays):
             await self._open_ports()
 
@@ -167,7 +129,7 @@ class LiveJail:
         self._stays.discard(stay)
         if stay.place == "git":
             stay.view.kill()
-            await _discard(stay.copies)
+            await discard(stay.copies)
         self._active.set()
 
     def attend(self, context: ToolContext, stay: Stay) -> None:
@@ -179,7 +141,7 @@ class LiveJail:
     async def notes(self, stay: Stay, output: str, failed: bool, wait: bool) -> list[str]:
         """What the model has yet to be told. With `wait`, approvals that the command left open are awaited."""
         of_proxy = await stay.visit.outcome(wait) if stay.visit else ""
-        notes, stay.notes, self._notes = stay.notes + self._notes, [], []
+        notes, stay.notes, self._lookout.notes = stay.notes + self._lookout.notes, [], []
         if self.loopback:
             notes, self.loopback.notes = notes + self.loopback.notes, []
         if not of_proxy and (guess := hint(output, stay.place, stay.view.mounts, stay.cwd, failed)):
@@ -211,10 +173,7 @@ class LiveJail:
             dict(loopback.proxy.environ),
             {port: copy(listener.fileno()) for port, listener in loopback.brought_in.items()},
             {port: copy(listener.fileno()) for port, listener in loopback.opened.items()},
-            self._roots,
-            self._private,
-            list(self._survey.repositories.values()),
-            sorted(self._survey.made),
+            self._lookout.save(),
         )
         self._end()
         return saved
@@ -234,9 +193,7 @@ class LiveJail:
             self.loopback.bring_in(port, listener(index))
         for port, index in saved.opened.items():
             self.loopback.open_outside(port, listener(index))
-        self._roots, self._private, self._has_run = saved.roots, saved.private, True
-        self._survey.repositories = {each.root: each for each in saved.repositories}
-        self._survey.made = set(saved.made)
+        self._lookout.restore(saved.lookout)
 
     def resume_stay(self, saved: SavedStay) -> Stay:
         stay = Stay(saved.place, self.views[saved.view], saved.cwd, saved.copies)
@@ -249,31 +206,37 @@ class LiveJail:
         is_there = plan is not None and os.path.isdir(plan.private_home) and os.path.isdir(plan.temp)
         if plan is None or not is_there or not self.views or plan.basis != basis(context):
             self._plan = plan = await trio.to_thread.run_sync(Plan, context, abandon_on_cancel=True)
-            self._roots, self._private = plan.writable, [plan.temp, plan.private_home]
-            self._surveyed_at = float("-inf")
+            self._lookout.cover(plan.writable, [plan.temp, plan.private_home])
         return plan
 
-    async def _mounts(self, context: ToolContext, plan: Plan, place: Place) -> Mounts:
-        policy = context.policy
+    async def _mounts(self, context: ToolContext, plan: Plan, read_only: bool, secret_files: Collection[str]) -> Mounts:
+        policy, survey = context.policy, self._lookout.survey
 
-        def denied(kind: str) -> list[str]:
-            return policy.denied_paths(kind) + (policy.denied_files(kind) or [])
+        def denied() -> list[list[str]]:
+            return [policy.denied_paths(kind) + (policy.denied_files(kind) or []) for kind in ("read", "write")]
 
-        def build() -> Mounts:
-            kept = [*policy.guarded, *denied("write"), *context.unkept_files]
-            return plan.mounts(self._survey, place == "readonly", policy.readable, kept, denied("read"))
-
-        is_quick = len(self._survey.repositories) < 8 and not context.settings.permissions.deny
-        return build() if is_quick else await trio.to_thread.run_sync(build, abandon_on_cancel=True)
+        may_walk = policy.denies("read") or policy.denies("write")
+        unread, unwritten = await trio.to_thread.run_sync(denied, abandon_on_cancel=True) if may_walk else ([], [])
+        needs = Needs(
+            read_only,
+            list(survey.repositories.values()),
+            shown=policy.readable,
+            kept=() if read_only else [*policy.guarded, *unwritten, *context.unkept_files],
+            denied=unread,
+            masked=secret_files if read_only else (),  # the user's own programs need theirs
+            sockets=() if plan.guards_sockets else bound_sockets(survey.sockets),
+        )
+        return plan.known_mounts(needs) or await trio.to_thread.run_sync(plan.mounts, needs, abandon_on_cancel=True)
 
     async def _enter(self, context: ToolContext, plan: Plan, place: Place, mounts: Mounts, line: str, cwd: str) -> Stay:
         if place == "git" and (copies := self._copies(context, plan, mounts, line, cwd)):
+            mounts = Mounts(mounts.table)
             try:
                 for copy in copies:
                     await trio.to_thread.run_sync(copy.make, mounts)
                 return Stay(place, await self._start_view(mounts, place), cwd, copies)
             except BaseException:
-                await _discard(copies)
+                await discard(copies)
                 raise
         place = "jail" if place == "git" else place
         view = self._current.get(place)
@@ -287,7 +250,7 @@ class LiveJail:
         """Of the repository around the workspace, and each nested one that the line may mean, outermost first."""
         meant = {
             each.common: each
-            for each in plan.repositories(self._survey)
+            for each in plan.repositories(self._lookout.survey.repositories.values())
             if each.root == plan.root or is_within(cwd, each.root) or os.path.basename(each.root) in line
             if each.is_real and is_within(each.own, each.common) and mounts.shows(each.common)
         }
@@ -296,7 +259,7 @@ class LiveJail:
         ]
 
     async def _start_view(self, mounts: Mounts, place: Place) -> View:
-        await trio.to_thread.run_sync(mounts.make_way, self._private)
+        await trio.to_thread.run_sync(mounts.make_way, self._lookout.private)
         shared = self.loopback.network if self.loopback and place != "readonly" else None
         try:
             view, network = await View.start(self._keepers, self._jail.bwrap, mounts, shared)
@@ -319,25 +282,6 @@ class LiveJail:
         self.views.append(view)
         self._nursery.start_soon(watch)
 
-    async def _refresh(self) -> None:
-        async with self._surveying:
-            had_run = self._has_run
-            writable = self._roots + self._private
-            refresh = partial(self._survey.refresh, self._roots, writable, lambda: had_run or self._has_run)
-            self._has_run = any(stay.place != "readonly" for stay in self._stays)
-            moved = refresh(QUICK_SURVEY) if self._survey.size <= QUICK_SURVEY else None
-            if moved is None:
-                moved = await trio.to_thread.run_sync(refresh)
-            self._surveyed_at = trio.current_time()
-        for path in moved or ():
-            self._note_set_aside(path)
-
-    def _note_set_aside(self, path: str) -> None:
-        self._notes.append(
-            f"the jail renamed {path} to end in {SET_ASIDE}, since git or turnd would act on it outside the jail; "
-            f"to keep such a change, {UNJAILED}"
-        )
-
     async def _open_ports(self) -> None:
         try:
             if self.loopback:
@@ -347,43 +291,32 @@ class LiveJail:
 
     async def _look_after(self) -> None:
         """Follow what runs in the background, and end the views that nothing has used for a while."""
-        with self._looking_after:
-            pause = FIRST_LOOK_SECONDS
-            while True:
-                has_jobs = any(stay.in_background for stay in self._stays)
-                is_due = trio.current_time() > self._surveyed_at + SURVEY_SECONDS * (1 + self._survey.size / 2000)
-                if self._has_run and (is_due if has_jobs else not self._stays):
-                    await self._refresh()
-                if has_jobs or (self.loopback and self.loopback.opened):
-                    await self._open_ports()
-                with trio.move_on_after(pause if has_jobs else IDLE_SECONDS if self._current else float("inf")):
-                    await self._active.wait()
-                if self._active.is_set():
-                    self._active, pause = trio.Event(), FIRST_LOOK_SECONDS
-                elif has_jobs:
-                    pause = min(pause * 1.1, LAST_LOOK_SECONDS)
-                elif not self._stays and not self._building.locked():
-                    while self._current:
-                        self._current.popitem()[1].retire()
+        try:
+            with self._looking_after:
+                pause = FIRST_LOOK_SECONDS
+                while True:
+                    pause = await self._look(pause)
+        finally:
+            await self._lookout.rest()
+
+    async def _look(self, pause: float) -> float:
+        """Returns the next pause."""
+        has_jobs = any(stay.in_background for stay in self._stays)
+        if self._lookout.has_run and (self._lookout.is_due if has_jobs else not self._stays):
+            await self._lookout.refresh()
+        if has_jobs or (self.loopback and self.loopback.opened):
+            await self._open_ports()
+        with trio.move_on_after(pause if has_jobs else IDLE_SECONDS if self._current else float("inf")):
+            await self._active.wait()
+        if self._active.is_set():
+            self._active = trio.Event()
+            return FIRST_LOOK_SECONDS
+        if not self._stays and not self._building.locked():
+            while self._current:
+                self._current.popitem()[1].retire()
+            await self._lookout.rest()
+        return min(pause * 1.1, LAST_LOOK_SECONDS)
 
 
 def _umask(context: ToolContext) -> int:
     return 0o022 if context.umask is None else context.umask
-
-
-def _publish(stay: Stay) -> None:
-    for copy in stay.copies:
-        try:
-            copy.publish()
-        except (Refusal, OSError, RecursionError) as error:
-            stay.unpublished = True
-            stay.notes.append(
-                f"the jail did not apply this line's changes to {copy.repository.common}: {error}. Changes to files "
-                f"stand; see `git status`, then try again or {UNJAILED}"
-            )
-
-
-async def _discard(copies: list[GitCopy]) -> None:
-    with trio.CancelScope(shield=True):
-        for copy in copies:
-            await trio.to_thread.run_sync(remove_tree, copy.folder)

@@ -33,6 +33,7 @@ class Mounts:
 
     def __init__(self, table: dict[str, Mount] | None = None) -> None:
         self.table = dict(table or {})
+        self.consulted: set[str] = set()  # the table stays right for as long as these are the same files
 
     @classmethod
     def of_system(cls) -> "Mounts":
@@ -46,6 +47,7 @@ class Mounts:
         return mounts
 
     def add(self, kind: Literal["read", "write", "hide"], path: str, source: str = "") -> None:
+        self.consulted.add(source or path)
         with suppress(OSError):  # what does not exist is left out
             status = os.stat(source or path)
             self.table[path] = Mount(kind, source or path, (status.st_dev, status.st_ino))

@@ -44,6 +44,11 @@ class Repository(Struct, frozen=True):
     def is_real(self) -> bool:
         return os.path.isfile(os.path.join(self.own, "HEAD")) and os.path.isdir(os.path.join(self.common, "objects"))
 
+    def pointers(self) -> list[str]:
+        """What `at`, `lenders` and `programs` read."""
+        in_common = (os.path.join(self.common, name) for name in ("config", "hooks/", "objects/info/alternates"))
+        return [os.path.join(self.root, ".git"), os.path.join(self.own, "commondir"), *in_common]
+
     def lenders(self) -> list[str]:
         """The stores from which it borrows objects."""
         objects = os.path.join(self.common, "objects")

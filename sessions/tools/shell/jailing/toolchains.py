@@ -24,6 +24,7 @@ BESIDE_BIN = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")
 BESIDE_BIN_ALONE = ("share", "ssl", "conda-meta", "conf", "jmods", "release")
 MARKS_OF_INSTALLATION = ("conda-meta", "pkg/tool", "jmods", "bin/cache/dart-sdk")  # these show whole
 PYTHONS = ".local/share/uv/python"  # each one shows by itself, so that uv can add others
+PACKAGED = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
 PATH_VARIABLES = re.compile(
     r"(JAVA|RUSTUP|MAVEN|ANDROID|CUDA|VOLTA)_HOME|(GO|PYENV_|DOTNET_|ANDROID_SDK_)ROOT|NVM_DIR|VIRTUAL_ENV|CONDA_PREFIX"
     r"|SSL_CERT_(FILE|DIR)|\w+_CA_(BUNDLE|CERTS)|PIP_CERT|\w+_CAINFO|LD_LIBRARY_PATH|PKG_CONFIG_PATH"
@@ -56,10 +57,11 @@ def toolchains(environ: Mapping[str, str], home: str, system: Sequence[str], wri
     seen = set()
     while waiting:
         programs = waiting.pop()
-        if programs in seen or not is_foreign(programs) or any(is_within(programs, folder) for folder in system):
+        if programs in seen or programs in PACKAGED or not is_foreign(programs):
             continue
         seen.add(programs)
-        found.update(needs(programs))
+        if not any(is_within(programs, folder) for folder in system):  # but /usr/local/bin may link out of it
+            found.update(needs(programs))
         waiting.append(os.path.realpath(programs))
         for target in _link_targets(programs):
             folder = os.path.dirname(target)
