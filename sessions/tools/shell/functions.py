@@ -99,6 +99,10 @@ class Shell:
     def jobs(self) -> list[JobStatus]:
         return [JobStatus(id, job.text) for id, job in self._jobs.items() if not job.gone.is_set()]
 
+    def running_jobs(self) -> list[JobStatus]:
+        """Without those whose shell has exited, which `jobs` lists until their last process is gone."""
+        return [job for job in self.jobs() if not self._jobs[job.id].exited.is_set()]
+
     @property
     def remembers_jobs(self) -> bool:
         return bool(self._jobs)
