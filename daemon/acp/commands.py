@@ -5,6 +5,7 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import Final, Literal
 
+import structlog
 from msgspec import Struct
 
 from daemon.acp import options
@@ -12,10 +13,12 @@ from daemon.acp.updates import Update, changed_files, fenced, message
 from daemon.connection import Connection
 from daemon.methods import changes, core
 from protocol import changes as wire
-from protocol.content import Block, own_words
+from protocol.content import ADDED_TEXT, Block, Resource, ResourceBlock, TextBlock, own_words
 from protocol.errors import INVALID_PARAMS, REFUSED, RpcError
 from protocol.methods import Rewind, SessionRef
+from protocol.setup import CommandInfo, DescribeSetup
 from sessions.session import Session
+from sessions.settings.loader import SettingsError
 from sessions.tools.clipping import clip
 
 TYPED = re.compile(r"\s*/(\w+)(?:\s+(.*?))?\s*", re.DOTALL)
@@ -111,13 +114,37 @@ COMMANDS: Final = {
 }
 
 
-def available(session: Session) -> Update:
-    offered = [
-        {"name": name, "description": command.description} | ({"input": {"hint": command.hint}} if command.hint else {})
+async def advertise(client: Connection, session: Session) -> None:
+    """Send turnd's own commands, then the skills and commands of the user and the project."""
+    try:
+        found = (await client.engine.describe_setup(DescribeSetup(session.id), client.own_environ)).commands
+    except (SettingsError, RpcError) as error:  # the session's next turn reports it
+        structlog.get_logger().warning("commands not found", session=session.id, error=str(error))
+        found = []
+    own = [
+        CommandInfo(name, command.description, command.hint)
         for name, command in COMMANDS.items()
         if name != "merge" or session.record.project
     ]
-    return {"sessionUpdate": "available_commands_update", "availableCommands": offered}
+    offered = [
+        {"name": each.name, "description": each.description} | ({"input": {"hint": each.hint}} if each.hint else {})
+        for each in (*own, *(each for each in found if each.name not in COMMANDS))
+    ]
+    update = {"sessionUpdate": "available_commands_update", "availableCommands": offered}
+    client.peer.notify("session/update", {"sessionId": session.id, "update": update})
+
+
+def with_command_first(prompt: list[Block]) -> list[Block]:
+    """The texts that an editor puts around a command become attachments, so that it is known for one."""
+    words = own_words(prompt) if len(prompt) > 1 else ""
+    if not words.startswith("/"):
+        return prompt
+    return [
+        ResourceBlock(Resource("editor:context", block.text))
+        if isinstance(block, TextBlock) and block.text.startswith(ADDED_TEXT)
+        else block
+        for block in prompt
+    ]
 
 
 def typed_in(prompt: list[Block]) -> tuple[str, str] | None:

@@ -13,12 +13,11 @@ from daemon.connection import Connection
 from daemon.methods import changes, core
 from protocol import VERSION, acp
 from protocol.changes import Remove
-from protocol.content import Mode
+from protocol.content import Mode, own_words
 from protocol.errors import INVALID_PARAMS, NOT_FOUND, TURN_FAILED, RpcError
 from protocol.methods import Empty, ListSessions, SessionRef, Submit
 from sessions.providers.catalog import NO_PROVIDER
 from sessions.registry import normal_folders
-from sessions.session import Session
 from sessions.settings.schema import McpServer
 
 LIST_PAGE = 200
@@ -70,9 +69,8 @@ async def new(client: Connection, params: acp.NewSession) -> object:
     if editor := client.editor(session):
         editor.know_folders_as([params.cwd, *params.additional_directories])
     described = options.describe(client, session)
-    view = AcpView(client, session)
-    client.subscribe(session, view, None, repeat_requests=True)
-    client.nursery.start_soon(_advertise, client, session, view)  # after the answer, without which the id means nothing
+    client.subscribe(session, AcpView(client, session), None, repeat_requests=True)
+    client.nursery.start_soon(commands.advertise, client, session)  # after the answer, which gives the id its meaning
     return {"sessionId": session.id, **described}
 
 
@@ -100,12 +98,8 @@ async def _rejoin(client: Connection, params: acp.ResumeSession, *, replays: boo
     await subscription.reached(latest)
     if replays:
         await view.finish_history()
-    client.nursery.start_soon(_advertise, client, session, view)
+    client.nursery.start_soon(commands.advertise, client, session)
     return {**described, "_meta": {"turnd": {"seq": latest}}}
-
-
-async def _advertise(client: Connection, session: Session, view: AcpView) -> None:
-    view.send(commands.available(session))
 
 
 async def prompt(client: Connection, params: acp.Prompt) -> object:
@@ -123,7 +117,7 @@ async def prompt(client: Connection, params: acp.Prompt) -> object:
     key = extras.key or os.urandom(12).hex()
     client.prompts.add((session.id, key))
     try:
-        wanted = Submit(session.id, params.prompt, key=key)
+        wanted = Submit(session.id, commands.with_command_first(params.prompt), key=key)
         turn_id, ending = await client.engine.run(session, wanted, client.caller(session))
         await client.caught_up(session)
     except RpcError as error:
@@ -132,6 +126,8 @@ async def prompt(client: Connection, params: acp.Prompt) -> object:
         raise
     finally:
         client.prompts.discard((session.id, key))
+    if own_words(params.prompt).strip() == "/reload":
+        await commands.advertise(client, session)
     if ending.error is not None:
         raise RpcError(TURN_FAILED, ending.error.message)
     stop_reason = "cancelled" if ending.status == "cancelled" else ending.stop_reason or "end_turn"

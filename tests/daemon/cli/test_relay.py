@@ -85,6 +85,7 @@ def test_a_new_connection_is_restored_out_of_the_editors_sight_before_the_prompt
     assert meta(greeting) == {"env": {"KEY": "secret"}}
     assert resume["params"]["mcpServers"] == SERVERS
     assert meta(resume) == {"after": 7, "keys": [meta(first)["key"]]}
+    first["params"]["_meta"]["turnd"]["resent"] = True
     assert take(relay.to_daemon) == [first]
     assert not relay.to_editor
 
@@ -111,6 +112,8 @@ def test_a_cancel_that_may_have_been_lost_follows_its_own_prompt_alone():
     first, cancel, second = take(relay.to_daemon)
     reconnect(relay)
     cancel["params"]["_meta"] = {"turnd": {"keys": [first["params"]["_meta"]["turnd"]["key"]]}}
+    for sent in (first, second):
+        sent["params"]["_meta"]["turnd"]["resent"] = True
     assert take(relay.to_daemon) == [first, cancel, second]
 
 
