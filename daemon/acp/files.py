@@ -97,7 +97,7 @@ class EditorFiles:
 
     def _on_response(self, request_id: str, response: Message, message: Message) -> None:
         response.update(message)
-        if answered := self._waiting.get(request_id):
-            answered.set()
+        if request_id in self._waiting:
+            self._waiting[request_id].set()
         self._overdue.pop(request_id, None)
         self._is_silent = self._is_silent and bool(self._overdue)
