@@ -93,7 +93,7 @@ def read_in(
 
 
 def read(path: bytes, holds_secret: HoldsSecret) -> tuple[Version | None, bytes]:
-    parent, name = os.path.split(path)
+    parent, name = os.path.dirname(path), os.path.basename(path) or b"."  # `/` has no name
     try:
         with opened_folder(parent) as folder:
             return read_in(folder, name, os.lstat(name, dir_fd=folder), holds_secret)

@@ -17,6 +17,7 @@ from sessions.workspace.git import GitError, git
 from sessions.workspace.ledger import Ledger
 from sessions.workspace.versions import Change, Version, digest_of, is_binary, shown
 
+NEW_FOLDER = stat.S_IFDIR | 0o755
 LABELS = ("-L", "checkout", "-L", "base", "-L", "session")
 CONFLICT_CODES = range(128)  # `git merge-file` exits with the number of conflicts
 
@@ -64,11 +65,12 @@ class Plan:
             current = self._now(change.path)
             self._planned[change.path] = self._carried_over(change, current)
             real.append(Change(change.path, current, self._planned[change.path]))
+        real += [made for change in real if self._planned[change.path] for made in self._folders_for(change.path)]
         staying = {path for path in sorted({change.path for change in real}, reverse=True) if not self._has_room(path)}
         return [change for change in real if change.before != change.after and change.path not in staying]
 
     def add_with_folders(self, changes: Sequence[Change], root: bytes) -> None:
-        """For changes to files alone: as git does, make the folders that they need and remove those that they empty."""
+        """For changes to files alone: as git does, remove the folders that they empty."""
         needed: set[bytes] = set()
         emptied: set[bytes] = set()
         for change in changes:
@@ -77,9 +79,18 @@ class Plan:
                 (needed if change.after else emptied).add(folder)
         self.add(change for change in changes if not change.after)
         self.add(Change(path, now, None) for path in emptied - needed if _is_folder(now := self._now(path)))
-        mode = os.stat(root).st_mode | stat.S_IRWXU
-        self.add(Change(path, None, Version(mode)) for path in sorted(needed) if self._now(path) is None)
         self.add(change for change in changes if change.after)
+
+    def _folders_for(self, path: bytes) -> list[Change]:
+        """Plan the folders that are missing above it, so that taking the plan back removes them again."""
+        missing = []
+        while (holder := self._now(path := os.path.dirname(path))) is None:
+            missing.append(path)
+        if not holder.is_folder:
+            return []
+        for path in missing:
+            self._planned[path] = self._found[path] if _is_folder(self._found[path]) else Version(NEW_FOLDER)
+        return [Change(path, None, self._planned[path]) for path in missing]
 
     def _now(self, path: bytes) -> Version | None:
         if path not in self._found:
@@ -145,7 +156,7 @@ class Plan:
             parent = os.path.dirname(path)
             while (holder := self._now(parent)) is None:
                 parent = os.path.dirname(parent)
-            if not holder.is_folder and parent != b"/":
+            if not holder.is_folder:
                 self.conflicts.append(path)
         return True
 
