@@ -1,6 +1,7 @@
 """Closing, deleting and pruning sessions."""
 
 import time
+from functools import partial
 
 import trio
 
@@ -11,6 +12,7 @@ from sessions.registry import Registry
 from sessions.services import Services
 from sessions.session import Session
 from sessions.store import StoreError
+from sessions.tools.shell.temp import remove_temp, remove_unused
 from sessions.turns.runner import Runner
 from sessions.workspace.checkpoints import Refusal
 
@@ -19,7 +21,7 @@ PRUNE_BATCH = 100
 
 class Removal:
     def __init__(self, services: Services, registry: Registry, cache: Cache, runner: Runner, changes: Changes) -> None:
-        self._store, self._count = services.store, services.count
+        self._store, self._count, self._paths = services.store, services.count, services.paths
         self._registry = registry
         self._cache = cache
         self._runner = runner
@@ -41,12 +43,15 @@ class Removal:
         try:
             with trio.CancelScope(shield=True):  # a client that leaves must not leave half a session
                 await self._cancel_turns(session)
-                self._cache.drop(session)
+                if used := self._cache.peek(session):
+                    self._cache.drop(session)
+                    await used.wait_closed()
                 for child in self._store.records.children(session.record):
                     await self.delete(self._registry.of(child))
                 await self._changes.forget(session.record)
                 self._store.records.delete(session.record)
                 await self._store.bulk.purge(session.record.number)
+                await remove_temp(self._paths, session.id)
         except (StoreError, Refusal):
             session.deleted = self._store.records.by_id(session.id) is None
             raise
@@ -72,6 +77,8 @@ class Removal:
                     await self.delete(session)
                     removed += 1
             await self._store.flusher.checkpoint()
+        everyone = partial(self._store.database.query, "SELECT id, coalesce(project, workspace) FROM sessions")
+        await remove_unused(self._paths, everyone)
         await self.shrink()
         return removed, kept
 
