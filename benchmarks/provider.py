@@ -1,6 +1,6 @@
 """A provider that costs next to nothing however long the history is, since it only looks at the request's end.
 
-The newest prompt steers it: `SAY 100 20` streams 100 deltas 20 ms apart, and `RUN <hex of JavaScript>` calls `js`.
+The newest prompt steers it: `SAY 100 20` streams 100 deltas 20 ms apart, and `RUN <hex of JSON>` calls a tool.
 It prints its port, then serves until its standard input closes.
 """
 
@@ -22,9 +22,10 @@ def event(delta, finish=None):
 
 
 async def reply(body, writer):
-    count, gap_ms, code = DIRECTIVE.findall(body[-40_000:])[-1]
-    if code:
-        function = {"name": "js", "arguments": json.dumps({"code": bytes.fromhex(code.decode()).decode()})}
+    count, gap_ms, call = DIRECTIVE.findall(body[-80_000:])[-1]
+    if call:
+        name, arguments = json.loads(bytes.fromhex(call.decode()))
+        function = {"name": name, "arguments": json.dumps(arguments)}
         writer.write(HEAD + event({"tool_calls": [{"index": 0, "id": uuid.uuid4().hex, "function": function}]}, "stop"))
         return
     pending, gap, loop = [HEAD], int(gap_ms or 0) / 1000, asyncio.get_running_loop()

@@ -33,8 +33,12 @@ def percentile(values, share):
     return sorted(values)[min(len(values) - 1, int(len(values) * share))]
 
 
+def run_tool(name, **arguments):
+    return f"RUN {msgspec.json.encode([name, arguments]).hex()}"
+
+
 def run_js(code):
-    return f"RUN {code.encode().hex()}"
+    return run_tool("js", code=code)
 
 
 def text(prompt):
@@ -106,7 +110,7 @@ def _probe(path, method, stop, results):
 
 
 class Rig(ExitStack):
-    def __init__(self, settings=""):
+    def __init__(self, settings="", mode="yolo"):
         super().__init__()
         self.root = Path(tempfile.mkdtemp(prefix="turnd-bench-"))
         self.callback(shutil.rmtree, self.root)
@@ -119,7 +123,7 @@ class Rig(ExitStack):
             subprocess.Popen([sys.executable, Path(__file__).with_name("provider.py")], **pipes)
         )
         (self.socket.parent / "config.toml").write_text(
-            f'model = "mock/mock"\nmode = "yolo"\n[providers.mock]\napi = "openai-chat"\ncontext_window = 10000000\n'
+            f'model = "mock/mock"\nmode = "{mode}"\n[providers.mock]\napi = "openai-chat"\ncontext_window = 10000000\n'
             f'base_url = "http://127.0.0.1:{int(provider.stdout.readline())}/v1"\n{settings}'
         )
         self.start()
@@ -173,3 +177,28 @@ class Rig(ExitStack):
             stop.set()
             took += ours.recv()
             prober.join()
+
+
+def report(label, **figures):
+    shown = "  ".join(
+        f"{name} {value:,.1f}" if isinstance(value, float) else f"{name} {value}" for name, value in figures.items()
+    )
+    print(f"{label:44}{shown}", flush=True)
+
+
+def compare(rig, label, times, **actions):
+    figures = {name: median_ms(action, times) for name, action in actions.items()}
+    with rig.probing() as took:  # a pass of its own, since the prober competes for the cores
+        for action in actions.values():
+            action()
+    report(label, **figures, stall=max(took))
+
+
+def run_scenarios(sizes, usage):
+    """Those named on the command line, or all, at each of their sizes."""
+    by_name = {scenario.__name__: scenario for scenario in sizes}
+    if not by_name.keys() >= set(sys.argv[1:]):
+        sys.exit(f"{usage}\nScenarios: {' '.join(by_name)}")
+    for name in sys.argv[1:] or by_name:
+        for size in sizes[by_name[name]]:
+            by_name[name](size)

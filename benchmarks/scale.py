@@ -1,4 +1,4 @@
-"""Times each feature at a usual size and at ten times that, through the socket, `turnd acp` and the CLI.
+"""Times sessions, streams and cells at a usual size and at ten times that, through the socket, `turnd acp` and the CLI.
 
     python -m benchmarks.scale [SCENARIO...]
 
@@ -16,22 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.rig import Rig, Wire, median_ms, percentile, run_js, text, timed
-
-
-def report(label, **figures):
-    shown = "  ".join(
-        f"{name} {value:,.1f}" if isinstance(value, float) else f"{name} {value}" for name, value in figures.items()
-    )
-    print(f"{label:44}{shown}", flush=True)
-
-
-def compare(rig, label, times, **actions):
-    figures = {name: median_ms(action, times) for name, action in actions.items()}
-    with rig.probing() as took:  # a pass of its own, since the prober competes for the cores
-        for action in actions.values():
-            action()
-    report(label, **figures, stall=max(took))
+from benchmarks.rig import Rig, Wire, compare, percentile, report, run_js, run_scenarios, text, timed
 
 
 def compare_cell(rig, label, code, times=5, **more):
@@ -274,9 +259,4 @@ SCENARIOS = {
 }
 
 if __name__ == "__main__":
-    by_name = {scenario.__name__: scenario for scenario in SCENARIOS}
-    if not by_name.keys() >= set(sys.argv[1:]):
-        sys.exit(f"{__doc__}\nScenarios: {' '.join(by_name)}")
-    for name in sys.argv[1:] or by_name:
-        for amount in SCENARIOS[by_name[name]]:
-            by_name[name](amount)
+    run_scenarios(SCENARIOS, __doc__)

@@ -153,6 +153,14 @@ class Peer:
                 }
         return {k: round(v) for k, v in total.items()}
 
+    def cpu_seconds(self):
+        """Of all its processes, those that have ended included."""
+        ticks = 0
+        for pid in process_tree(self.proc.pid):
+            with contextlib.suppress(OSError):
+                ticks += sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]))
+        return ticks / os.sysconf("SC_CLK_TCK")
+
     def parse(self, raw):
         if self.trace:
             print(f"{now():.3f} {raw[:1500]!r}", file=self.trace)

@@ -23,6 +23,8 @@ TOOLS = {  # key: (tool name, JSON arguments or raw source for a freeform tool)
     "turnd_js_set": ("js", {"code": "globalThis.g = 1; 'set'"}),
     "turnd_js_get": ("js", {"code": "JSON.stringify({global: typeof globalThis.g})"}),
     "turnd_js_spin": ("js", {"code": "while (true) {}"}),
+    "turnd_js_sh": ("js", {"code": "(await sh('echo $((6*7000))')).stdout"}),
+    "codex_js_sh": ("exec", "text((await tools.exec_command({cmd: 'echo $((6*7000))', login: false})).output)"),
     "codex_js": ("exec", "text(6*7000)"),
     "codex_js_set": ("exec", "globalThis.g = 1; store('s', 2); text('set')"),
     "codex_js_get": ("exec", "text(JSON.stringify({global: typeof globalThis.g, stored: load('s') ?? null}))"),

@@ -4,7 +4,6 @@ import asyncio
 import functools
 import json
 import operator
-from pathlib import Path
 
 import aiohttp
 from harness import (
@@ -14,7 +13,6 @@ from harness import (
     mock_log,
     ms,
     now,
-    process_tree,
     stats,
     until,
 )
@@ -117,6 +115,45 @@ async def concurrent(peer, out):
     began = now()
     turns = functools.reduce(operator.iadd, await asyncio.gather(*map(five_turns, sessions)), [])
     out.update(turns_per_s=round(len(turns) / (now() - began), 1), turn=stats(ms(t.start, t.end) for t in turns))
+
+
+async def _spaced_turns(peer, session, spec, count, pause=0.05):
+    turns = []
+    for _ in range(count):
+        await asyncio.sleep(pause)
+        turns.append(await peer.run(session, spec))
+    return turns
+
+
+async def paced(peer, out, streams=50, deltas=400):
+    """Many replies at 50 deltas a second, and short turns beside them."""
+    beside = await warmed(peer)
+    sessions = [await peer.new_session() for _ in range(streams)]
+    await asyncio.gather(*map(peer.run, sessions))
+    spent = peer.cpu_seconds()
+    replies = asyncio.gather(*(peer.run(session, f"n={deltas},gap=20") for session in sessions))
+    await asyncio.sleep(2)
+    out["turn"] = stats(ms(t.start, t.end) for t in await _spaced_turns(peer, beside, "n=1", 10, pause=0.2))
+    await replies
+    out["cpu_us_per_delta"] = round(1e6 * (peer.cpu_seconds() - spent) / (streams * deltas))
+
+
+async def long(peer, out):
+    """Short turns once the session holds about 100,000 tokens."""
+    session = await warmed(peer)
+    await _spaced_turns(peer, session, "n=400", 200, pause=0)
+    out["turn"] = stats(ms(t.start, t.end) for t in await _spaced_turns(peer, session, "n=1", 20))
+
+
+async def command(peer, out):
+    """Turns whose code runs one command, in turnd's jail or Codex's read-only sandbox."""
+    config = peer.home / "turnd/config.toml"
+    config.write_text('mode = "auto"\n' + config.read_text())
+    first, *turns = await _spaced_turns(peer, await warmed(peer), f"id=sh,tool={peer.tool}_sh", 21)
+    requests = [request for request in await mock_log("sh") if request["t"] > first.start]
+    if sum("42000" in result for request in requests for result in request["results"]) != 21:
+        raise RuntimeError(f"the command did not run: {requests[-1]['results']}")
+    out.update(turn=stats(ms(t.start, t.end) for t in turns), first_request_bytes=requests[0]["bytes"])
 
 
 async def cancel(peer, out):
@@ -268,15 +305,10 @@ async def js(peer, out):
     await peer.reattach(session)
     await step("after_restart", "get")
     await step("endless_loop", "spin")
-
-    def cpu_ticks():
-        fields = [Path(f"/proc/{p}/stat").read_text().rsplit(")", 1)[1].split() for p in process_tree(peer.proc.pid)]
-        return sum(int(f[11]) + int(f[12]) for f in fields)
-
     await asyncio.sleep(3)
-    ticks = cpu_ticks()
+    before = peer.cpu_seconds()
     await asyncio.sleep(2)
-    out["cpu_percent_after_turn"] = (cpu_ticks() - ticks) / 2
+    out["cpu_percent_after_turn"] = round(100 * (peer.cpu_seconds() - before) / 2)
 
 
 async def silent(peer, out):
@@ -306,6 +338,9 @@ SCENARIOS = {
         stream,
         memory,
         concurrent,
+        paced,
+        long,
+        command,
         cancel,
         cli,
         crash,
