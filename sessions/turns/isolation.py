@@ -72,10 +72,8 @@ async def merge_task(services: Services, context: ToolContext, turn: Turn, task:
         raise ToolError("merge takes the report, or the id in it, of a task of yours that changed its worktree")
     with _worded():
         paths = await services.worktrees.paths_to_merge(record.workspace)
-        decisions = []
-        for path in paths:
-            decisions.append(context.policy.write(path, path))
-            await trio.lowlevel.checkpoint()
+        policy = context.policy.for_thread()
+        decisions = await trio.to_thread.run_sync(lambda: [policy.write(path, path) for path in paths])
         decision = min(decisions, key=lambda each: STRICTEST_FIRST.index(each.verdict), default=Decision("allow"))
         names = ", ".join(os.path.relpath(path, context.workspace) for path in paths[:50])
         action = Action(context.action_id(), "other", f"merge a task's {len(paths)} file(s): {names}")
