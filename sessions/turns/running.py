@@ -62,7 +62,7 @@ class RunningTurn:
         self._turn, self.emit = turn, turn.emit
 
     async def run(self, reloader: Reloader) -> TurnEnded:
-        changes = TurnChanges(self._services, self._turn, self._environment.toolbox.jobs)
+        changes = TurnChanges(self._services, self._turn, self._environment.toolbox.shell.running_jobs)
         try:
             return await self._run(reloader, changes)
         finally:
