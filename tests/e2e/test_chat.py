@@ -2,13 +2,32 @@
 
 import json
 import re
+import subprocess
 import threading
 
 import psutil
 import pytest
+from PIL import Image
 
-from tests.support.provider import Fail, Js, Say
-from tests.support.terminal import ALT_ENTER, CTRL_C, CTRL_D, CTRL_U, ENTER, TAB, UP, Terminal
+from daemon.cli.terminal.widgets import PROMPT_MARK
+from tests.support.provider import Call, Fail, Js, Say
+from tests.support.terminal import (
+    ALT_ENTER,
+    CTRL_C,
+    CTRL_D,
+    CTRL_G,
+    CTRL_O,
+    CTRL_U,
+    DOWN,
+    ENTER,
+    ESC,
+    SHIFT_TAB,
+    TAB,
+    UP,
+    Terminal,
+)
+
+PRICES = '[models."mock/mock"]\ninput_price = 10.0\noutput_price = 0.0'
 
 
 def open_chat(turnd, *args, **options):
@@ -19,7 +38,7 @@ def open_chat(turnd, *args, **options):
 
 @pytest.fixture
 def chat(turnd):
-    with open_chat(turnd, "chat", "-s", "talk") as terminal:
+    with open_chat(turnd, "-s", "talk") as terminal:
         yield terminal
 
 
@@ -40,17 +59,17 @@ def test_a_turn_an_approval_a_cancel_and_a_restart(turnd, provider):
         Js('await edit("a.py", "1", "2")'),
         Say("Edited."),
         Say("Going on and on", stall=True),
-        Js('await sh("while [ ! -e go ]; do sleep 0.05; done")'),
+        Js('await sh("touch begun; echo waiting; while [ ! -e go ]; do sleep 0.05; done")'),
         Say("Carried on."),
     )
     with open_chat(turnd) as chat:  # bare `turnd`, which also starts the daemon
         chat.enter("hello")
         chat.expect("import os")
-        chat.until(lambda: re.search(r"Writing \d+s", chat.visible), "the spinner")
+        chat.until(lambda: re.search(r"Writing \(\d+s", chat.visible), "the spinner")
         assert chat.style_of("strong").bold
         assert chat.style_of("import").fg != "default"
         hold.set()
-        chat.expect("ask · mock/mock · 10% of context")
+        chat.expect("ask · mock/mock · 10% of context · cost unknown")
         wait_until_idle(chat)
 
         chat.enter("change it")
@@ -63,13 +82,13 @@ def test_a_turn_an_approval_a_cancel_and_a_restart(turnd, provider):
 
         chat.enter("ramble")
         chat.expect("Going on and on")
-        chat.press(CTRL_C)
+        chat.press(ESC)
         chat.expect("Cancelled.")
         assert provider.requests[-1].closed.wait(30)
 
         chat.enter("wait for it")
         chat.answer("y")
-        chat.expect("○ $ while [ ! -e go ]")
+        chat.expect("sleep 0.05; done\n  └ waiting")
         old = turnd.connect()
         pid = old.call("_turnd/shutdown", restart=True)["pid"]
         (turnd.workspace / "go").touch()
@@ -83,17 +102,31 @@ def test_a_turn_an_approval_a_cancel_and_a_restart(turnd, provider):
         assert chat.text.count(once) == 1, chat.text
 
 
-def test_always_shows_its_rule_and_a_denial_carries_its_reason(chat, turnd, provider):
-    provider.script(Js('await sh("touch a"); await sh("touch a"); await sh("mkdir b")'), Say("Understood."))
+def test_an_approval_offers_its_rule_a_denial_with_a_reason_and_auto(chat, turnd, provider):
+    provider.script(
+        Js('await sh("touch a"); await sh("touch b"); await sh("cp a c"); await sh("mkdir no")'),
+        Js('await write("d", "1"); await write("e", "2")'),
+        Say("Understood."),
+    )
     chat.enter("go")
-    chat.expect("always adds the rule sh(touch a")
+    chat.expect("always adds sh(touch *)")
     chat.answer("a")
-    chat.expect("│ mkdir b")
+    chat.expect("│ cp a c")
+    chat.answer("p")
+    chat.expect("│ mkdir no")
     chat.answer("no not there")
+    chat.expect("Make this change?")
+    chat.answer("auto")
     chat.expect("Understood.")
-    assert chat.text.count("Run this command?") == 2
+    chat.expect("auto · mock/mock")
+    assert (chat.text.count("Run this command?"), chat.text.count("Make this change?")) == (3, 1)
     assert "not there" in last_message(provider.requests[1])
-    assert [path.name for path in turnd.workspace.iterdir()] == ["a"]
+    assert sorted(path.name for path in turnd.workspace.iterdir()) == [*"abcde"]
+
+    chat.enter("/permissions")
+    chat.until(lambda: re.search(r"allow \(project\) +sh\(cp ", chat.text), "the project's rule")
+    chat.enter("/permissions remove sh(touch *)")
+    chat.expect("Removed sh(touch *) from the session.")
 
 
 def test_what_was_typed_ahead_answers_nothing_and_another_client_closes_the_request(chat, turnd, provider):
@@ -116,7 +149,7 @@ def test_what_was_typed_ahead_answers_nothing_and_another_client_closes_the_requ
     assert not (turnd.workspace / "a").exists()
 
 
-def test_an_answer_begun_for_one_request_does_not_approve_the_next(chat, turnd, provider):
+def test_an_answer_is_for_its_own_request_and_a_question_takes_a_number_or_words(chat, turnd, provider):
     provider.script(Js('await sh("touch a"); await sh("mkdir b")'))
     chat.enter("go")
     chat.answer("y\\")
@@ -126,9 +159,9 @@ def test_an_answer_begun_for_one_request_does_not_approve_the_next(chat, turnd, 
     chat.answer("", cue="first send or clear")
     chat.expect("closed meanwhile")
     assert not (turnd.workspace / "b").exists()
+    chat.press(CTRL_C)
+    chat.expect("Cancelled.")
 
-
-def test_a_question_takes_a_number_or_words(chat):
     chat.enter('/js [await ask("Which?", {choices: ["red", "blue"]}), await ask("Where?")].join(" in ")')
     chat.answer("2", cue="Type a number")
     chat.answer("/usr/lib", cue="Your answer?")
@@ -159,7 +192,7 @@ def test_leaving_detaches_and_coming_back_shows_the_turn(chat, turnd, provider):
     with open_chat(turnd, "chat") as unused:  # which must not become the one that -c finds
         unused.press(CTRL_D)
         assert unused.finish() == 0
-    with open_chat(turnd, "chat", "-c") as again:
+    with open_chat(turnd, "-c") as again:
         again.expect("May I?")
         again.answer("y")
         again.expect("Thanks.")
@@ -177,35 +210,153 @@ def test_commands(chat, turnd, provider):
     chat.enter('/js await write("new.txt", "hi\\n"); 6 * 7')
     chat.expect("└ 42")
     wait_until_idle(chat)
-    chat.enter("/undo")
-    chat.expect("Reverted new.txt.")
-    assert not (turnd.workspace / "new.txt").exists()
+    for mode in ("plan", "ask"):
+        chat.press(SHIFT_TAB)
+        chat.expect(f"{mode} · mock/mock")
+    chat.enter("!echo $((6 * 8)) | tee typed")
+    chat.expect("tee typed\n  └ 48")
+    chat.enter("/js await sh('sleep 60 > slept', {background: true})")
+    chat.answer("y")
+    chat.expect("started as job 1")
+    chat.enter("/jobs")
+    chat.expect("job 1  sleep 60")
     chat.enter("/model nowhere/x")
     chat.until(lambda: re.search("• .*nowhere", chat.text), "the refusal")
     chat.enter("/model mock/other")
-    chat.expect("auto · mock/other")
+    chat.expect("ask · mock/other")
     chat.enter("/reload")
     chat.enter("hi")
     assert provider.wait_for_requests(1).body["model"] == "other"
     assert b"/reload" not in provider.requests[0].raw
+    assert b"tee typed" in provider.requests[0].raw
 
 
-def test_multiline_input_paths_and_history(chat, turnd, provider):
-    (turnd.workspace / "my notes.txt").touch()
-    chat.press("look at", ALT_ENTER, "@my")
-    chat.expect("my notes.txt")
-    chat.press(TAB)
-    chat.expect("@my\\ notes.txt")
-    chat.press(ENTER, ENTER)
-    asked = last_message(provider.wait_for_requests(1))
-    assert "look at" in asked
-    assert (turnd.workspace / "my notes.txt").as_uri() in asked
-    chat.enter(" a secret")
-    provider.wait_for_requests(2)
-    assert (turnd.home / "chat-history").stat().st_mode & 0o777 == 0o600
+def test_changes_are_shown_and_taken_back_and_sessions_are_switched(turnd, provider):
+    turnd.configure(PRICES)
+    notes = turnd.workspace / "notes.txt"
+    for text in ("one\n", "two\n"):
+        provider.script(Call("write", {"path": "notes.txt", "text": text}, input_tokens=25_000), Say("Written."))
+    with open_chat(turnd, "--mode", "auto") as chat:
+        chat.enter("first")
+        chat.expect("changed notes.txt +1 -0 · $0.25")
+        chat.enter("second")
+        chat.expect("changed notes.txt +1 -1 · $0.25")
+        chat.expect("of context · $0.50")
+        chat.enter("/cost")
+        chat.until(lambda: re.search(r"This session +\$0.50\nToday, all sessions +\$0.50", chat.text), "the costs")
+        chat.enter("/diff")
+        chat.expect("notes.txt +1 -0  new file mode 100644\n1 + two")
+        chat.enter("/undo")
+        chat.expect("Reverted notes.txt.")
+        assert notes.read_text() == "one\n"
+        chat.enter("/redo")
+        chat.expect("Restored notes.txt.")
+        assert notes.read_text() == "two\n"
+
+        chat.enter("/rewind")
+        chat.expect("second · 1 file +1 -1")
+        chat.press(DOWN, ENTER)
+        chat.expect("as it was before turn 2")
+        chat.expect(f"─\n{PROMPT_MARK}second\n─")
+        assert notes.read_text() == "one\n"
+
+        chat.press(CTRL_U, "/clear", ENTER)
+        chat.expect("auto · mock/mock · $0.00")
+        chat.enter("afresh")
+        assert [text.split()[0] for text in provider.wait_for_requests(5).user_texts] == ["afresh"]
+        chat.enter("/resume")
+        chat.expect("first · done")
+        chat.press(DOWN, ENTER)
+        chat.until(lambda: "$0.50" in chat.visible.splitlines()[-1], "the first session")
+        chat.enter("third")
+        assert [text.split()[0] for text in provider.wait_for_requests(6).user_texts] == ["first", "third"]
+
+
+def test_a_worktree_is_merged_from_the_chat(turnd):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    for words in (["init", "-q"], [*identity, "commit", "-qm", "start", "--allow-empty"]):
+        subprocess.run(["git", *words], cwd=turnd.workspace, env=turnd.env, check=True)
+    with open_chat(turnd, "--worktree") as chat:
+        chat.enter("!echo hi > new.txt")
+        chat.expect("changed new.txt +1 -0")
+        assert not (turnd.workspace / "new.txt").exists()
+        chat.enter("/merge")
+        chat.expect("Merged new.txt.")
+    assert (turnd.workspace / "new.txt").read_text() == "hi\n"
+
+
+def test_a_failing_run_shows_its_end_and_all_of_it_opens(turnd, provider):
+    provider.script(Js('await sh("seq -f line%g 200; exit 3") // why'), Say("It fails."))
+    with open_chat(turnd, "--mode", "yolo") as chat:
+        chat.enter("test it")
+        chat.expect("It fails.")
+        assert "line200\n    exit code 3" in chat.text
+        assert not re.search("line100|await", chat.text)
+        chat.press(CTRL_O)
+        chat.expect("line1\n    line2\n")
+        assert all(part in chat.text for part in ("line100", "// why"))
+
+
+def test_a_projects_commands_complete_and_its_hooks_wait_for_trust(turnd, provider):
+    turnd.configure("[chat]\nvi_keys = true")
+    for name, text in {
+        ".claude/commands/greet.md": "---\ndescription: Say hello\n---\nGreet $ARGUMENTS warmly.",
+        ".turnd/config.toml": '[[hooks.UserPromptSubmit]]\ncommand = "touch hooked"',
+        "AGENTS.md": "Be brief.",
+    }.items():
+        (turnd.workspace / name).parent.mkdir(parents=True, exist_ok=True)
+        (turnd.workspace / name).write_text(text)
+    with open_chat(turnd) as chat:
+        chat.expect("Type /trust")
+        assert "touch hooked" in chat.text
+        chat.enter("/context")
+        chat.until(lambda: re.search(r"instructions +\S*AGENTS.md.*\d+ tokens", chat.text), "the instructions")
+        chat.press("/gre")
+        chat.expect("Say hello")
+        chat.press(TAB)
+        chat.expect(f"{PROMPT_MARK}/greet")
+        chat.enter(" Ada")
+        assert "Greet Ada warmly." in provider.wait_for_requests(1).user_texts[0]
+        assert not (turnd.workspace / "hooked").exists()
+        chat.enter("/trust")
+        chat.expect("This project is trusted.")
+        chat.press("drop keep", ESC, "0dw", ENTER)
+        assert provider.wait_for_requests(2).user_texts[-1] == "keep"
+        assert (turnd.workspace / "hooked").exists()
+
+
+def test_new_lines_mentions_pastes_the_editor_and_history(turnd, provider):
+    (turnd.workspace / "deep").mkdir()
+    (turnd.workspace / "deep/my notes.txt").touch()
+    Image.new("RGB", (4, 4)).save(turnd.workspace / "shot.png")
+    with open_chat(turnd, env={"EDITOR": "sed -i s/draft/edited/"}) as chat:
+        chat.press("look", "\x1b[13;2u", "right", "\x1b[27;2;13~", "at", ALT_ENTER, "@shot.png @dmnts")
+        chat.expect("deep/my notes.txt")
+        chat.press(TAB)
+        chat.expect("@deep/my\\ notes.txt")
+        chat.press(ENTER, ENTER)
+        asked = provider.wait_for_requests(1)
+        assert asked.user_texts[0].startswith("look\nright\nat\n@shot.png")
+        assert (turnd.workspace / "deep/my notes.txt").as_uri().encode() in asked.raw
+        assert b"data:image/png" in asked.raw
+        wait_until_idle(chat)
+
+        log = "".join(f"/row {number} @shot.png\n" for number in range(40))
+        chat.paste(log.replace("\n", "\r"))
+        chat.expect(f"{PROMPT_MARK}[Pasted #1: 40 lines]")
+        chat.press("?", ENTER)
+        assert provider.wait_for_requests(2).user_texts[-1] == log + "?"
+        wait_until_idle(chat)
+
+        chat.press(" a secret draft", CTRL_G)
+        chat.expect("a secret edited")
+        chat.press(ENTER)
+        assert provider.wait_for_requests(3).user_texts[-1] == "a secret edited"
+    history = turnd.home / "chat-history"
+    assert (history.stat().st_mode & 0o777, "secret" in history.read_text()) == (0o600, False)
     with open_chat(turnd, "chat") as second:
         second.press(UP)
-        second.expect("look at\n  @my\\ notes.txt")
+        second.expect("/row 39")
 
 
 def test_failures_are_shown_and_a_stop_is_not_undone_until_the_next_message(chat, turnd, provider):
@@ -233,21 +384,37 @@ def test_a_store_that_fails_is_reported_and_the_turn_ends_once_it_recovers(chat,
     wait_until_idle(chat)
 
 
-def test_a_refused_message_is_given_back(turnd):
+def test_a_first_run_leads_to_a_provider_that_answers(turnd, provider):
     (turnd.home / "config.toml").write_text("")
-    with Terminal(turnd, "chat") as chat:
-        chat.expect("no model")
-        chat.enter("a long thought")
-        chat.until(lambda: re.search("• .*provider.*a long thought", chat.text, re.DOTALL), "the refusal and the text")
+    with Terminal(turnd) as left:
+        left.expect("Provider:")
+        left.press(CTRL_C)
+        left.expect("no model")
+        left.enter("a long thought")
+        left.until(lambda: re.search("• .*provider.*a long thought", left.text, re.DOTALL), "the refusal and the text")
+
+    provider.script(Fail(401, "that key is wrong"), Say("Hi."), Say("Ready."))
+    with Terminal(turnd) as chat:
+        for attempt, key in enumerate(("sk-mistyped-0123456789", "sk-correct-0123456789"), 1):
+            for cue, answer in {"Provider:": "custom", "/v1:": provider.url, "API key": key, "Model:": "m"}.items():
+                chat.until(lambda: chat.text.count(cue) == attempt, cue)  # noqa: B023
+                chat.enter(answer)
+        chat.expect("ask · custom/m")
+        chat.enter("hello")
+        chat.expect("Ready.")
+    assert "that key is wrong" in chat.text
+    assert provider.requests[-1].headers["Authorization"] == f"Bearer {key}"
+    assert (turnd.home / "keys/custom").stat().st_mode & 0o777 == 0o600
+    assert key.encode() not in chat.raw + turnd.stored_bytes() + (turnd.home / "config.toml").read_bytes()
 
 
 def test_controls_never_reach_the_terminal(chat, turnd, provider):
     hostile = "\x1b]0;title\x07\x1b[2J\x9b2J\u202e"
     (turnd.workspace / "a.txt").write_text(f"{hostile}\n")
-    code = 'await sh("cat a.txt # \\u202e\\u200b\\u001b[2J"); await write("a.txt", "x")'
+    code = 'await sh("tee b < a.txt # \\u202e\\u200b\\u001b[2J"); await write("a.txt", "x")'
     provider.script(Js(code, text=f"{hostile} &#x202e; [x](http://h/\x1b) [blink]", thought=hostile), Say("Over."))
     chat.enter("go")
-    chat.expect("│ cat a.txt # \\u202e\\u200b\\x1b[2J")
+    chat.expect("│ tee b < a.txt # \\u202e\\u200b\\x1b[2J")
     chat.answer("y")
     chat.expect("Make this change?")
     chat.answer("y")
@@ -257,7 +424,7 @@ def test_controls_never_reach_the_terminal(chat, turnd, provider):
 
 
 def test_no_color_and_a_narrow_window(turnd, provider):
-    command = "echo " + "0123456789" * 8
+    command = "touch " + "0123456789" * 8
     provider.script(Js(f'await sh("{command}")', text="```python\nimport os\n```"))
     with open_chat(turnd, "chat", columns=24, rows=10, env={"NO_COLOR": "1"}) as chat:
         chat.enter("go")

@@ -28,8 +28,7 @@ def commands_of(parser):
 
 
 def last_prompt(provider):
-    content = provider.requests[-1].body["messages"][-1]["content"]
-    return content if isinstance(content, str) else "".join(part["text"] for part in content)
+    return provider.requests[-1].user_texts[-1]
 
 
 def open_request(turnd, session):
@@ -185,7 +184,7 @@ def test_controls_in_an_answer_do_not_reach_a_terminal(turnd, provider, terminal
 
 
 def test_a_detached_turn_is_answered_and_collected_by_other_commands(turnd):
-    code = f"""{TOUCH}; const pet = await ask("Pet?"); await sh("true x").catch(e => pet + " " + e.message)"""
+    code = f"""{TOUCH}; const pet = await ask("Pet?"); await sh("mkdir x").catch(e => pet + " " + e.message)"""
     session = succeed(turnd, "eval", "--detach", code).strip()
     watcher = spawn(turnd, "attach", session)
     read_until(watcher.stderr, "turnd approve")

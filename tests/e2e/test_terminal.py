@@ -8,7 +8,7 @@ from tests.support.terminal import CTRL_C, Terminal
 
 def test_ask_streams_markdown_and_takes_an_approval(turnd, provider):
     hold = threading.Event()
-    provider.script(Js('await sh("seq 41 42")', text="A **strong** start", hold=hold), Say("The end."))
+    provider.script(Js('await sh("seq 41 42 | tee n")', text="A **strong** start", hold=hold), Say("The end."))
     with Terminal(turnd, "ask", "go") as ask:
         ask.expect("A strong start")
         assert ask.style_of("strong").bold
@@ -17,7 +17,7 @@ def test_ask_streams_markdown_and_takes_an_approval(turnd, provider):
         ask.enter("y")
         assert ask.finish() == 0
     assert ask.text.count("A strong start") == ask.text.count("│ seq 41 42") == 1
-    assert ask.text.endswith("  └ 41\n    42\n\nThe end.")
+    assert ask.text.endswith("  └ 41\n    42\n\nThe end.\n\n  changed n +2 -0")
 
 
 def test_attach_shows_a_running_turn_and_ctrl_c_leaves_no_spinner(turnd, provider):

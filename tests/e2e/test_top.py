@@ -1,30 +1,43 @@
 """`turnd top` in a real pseudo-terminal."""
 
 import re
+import time
 
-from tests.support.terminal import Terminal
+from daemon.cli.terminal.conversation import READING_SECONDS
+from tests.support.commands import succeed
+from tests.support.provider import Fail
+from tests.support.terminal import CTRL_D, ENTER, Terminal
 
 
-def test_top_shows_who_waits_and_follows_the_daemon(turnd):
-    assert turnd.cli("eval", "-s", "rested", "1").returncode == 0
-    for code in ('await sh("touch [red]a")', "2"):
-        assert turnd.cli("eval", "-s", "asking", "--detach", code).returncode == 0
+def test_top_approves_denies_cancels_shows_the_diff_and_attaches(turnd, provider):
+    provider.script(Fail(400, "out of luck"))
+    code = 'await sh("echo hi > [red]a"); await sh("mkdir b").catch(() => ask("Now what?"))'
+    succeed(turnd, "eval", "-s", "asking", "--detach", code)
+    succeed(turnd, "ask", "-s", "broken", "--detach", "go")
     with Terminal(turnd, "top") as top:
-        top.expect("asking waits on you: touch [red]a")
-        top.until(lambda: re.search(r"asking.* waiting +1 +- .*\nrested.* idle +- +\d+s +\d+ .iB", top.visible))
+        table = r"asking +waiting +- +\$0.00 +echo hi > \[red\]a\n +broken +failed .*out of luck"
+        top.until(lambda: re.search(table, top.visible), "the table")
         assert re.search(r"memory .* MiB of 2.0 GiB", top.visible)
+        time.sleep(READING_SECONDS)
+        top.press("yy")  # the second is for a request that nobody has read
+        top.expect("│ mkdir b")
+        top.press("n")
+        top.expect("│ Now what?")
+        top.press("c")
+        top.until(lambda: re.search(r"asking +idle +1 \+1 -0", top.visible), "the cancelled turn's files")
+        assert [path.name for path in turnd.workspace.iterdir()] == ["[red]a"]
+        top.press("d")
+        top.expect("1 + hi")
+        top.press("q", "k", ENTER)
+        top.expect("The turn failed")
+        top.press(CTRL_D)
+        top.expect("q quit")
 
-        assert turnd.cli("deny", "asking").returncode == 0
-        top.expect_gone("waits on you")
-        assert turnd.cli("stop").returncode == 0
+        piped = succeed(turnd, "top")
+        assert (piped.count("asking"), "\x1b" in piped) == (1, False)
+        succeed(turnd, "stop")
         top.expect("stopped by `turnd stop`")
-        assert turnd.cli("eval", "-s", "fresh", "1").returncode == 0
+        succeed(turnd, "eval", "-s", "fresh", "1")
         top.expect("fresh")
         top.press("q")
         assert top.finish() == 0
-
-
-def test_top_into_a_pipe_prints_the_table_once(turnd):
-    turnd.cli("eval", "-s", "rested", "1")
-    done = turnd.cli("top")
-    assert (done.returncode, done.stdout.count("rested"), "\x1b" in done.stdout) == (0, 1, False)

@@ -15,6 +15,7 @@ from tests.support.client import PATIENCE_S
 from tests.support.daemon import EXECUTABLE
 
 ENTER, CTRL_C, CTRL_D, CTRL_U, TAB, UP, ALT_ENTER = "\r", "\x03", "\x04", "\x15", "\t", "\x1b[A", "\x1b\r"
+ESC, DOWN, SHIFT_TAB, CTRL_G, CTRL_O = "\x1b", "\x1b[B", "\x1b[Z", "\x07", "\x0f"
 
 
 class Screen(pyte.Screen):
@@ -74,6 +75,9 @@ class Terminal:
 
     def enter(self, line):
         self.press(line, ENTER)
+
+    def paste(self, text):
+        self.press("\x1b[200~", text, "\x1b[201~")
 
     def answer(self, line, cue="Allow?"):
         """Answer a request of the chat as a person does: after reading it."""

@@ -10,7 +10,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from daemon.cli.output import counted, exact, format_cost, one_line, sanitize, say, write, write_json
+from daemon.cli.output import counted, exact, format_cost, format_duration, one_line, sanitize, say, write, write_json
 from protocol.client import Json
 
 
@@ -102,9 +102,10 @@ def remark_on(event: Json) -> str | None:
         case "notice":
             return str(event["text"])
         case "provider.retry":
-            return f"{event['reason']}; trying {event['model']} in {event['delayMs'] / 1000:.1f} s"
+            delay = f"in {format_duration(event['delayMs'] / 1000)}" if event["delayMs"] >= 1000 else "now"
+            return f"{event['reason']}; trying {event['model']} {delay}"
         case "turn.waiting" if event["on"] != "person":
-            return describe_wait(event) + (f": {event['reason']}" if event.get("reason") else ".")
+            return describe_wait(event) + "."  # a provider's reason came with `provider.retry`
         case "turn.parked":
             return "The daemon is stopping; the next one carries this turn on."
         case "compacted":

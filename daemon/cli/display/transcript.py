@@ -95,7 +95,7 @@ def _blocks(event: Json, brief: bool, is_direct: bool) -> Iterator[str]:
                 yield _fenced(event["output"], "text", brief)
             if error := event.get("error"):
                 yield _fenced(f"{error['kind']}: {error['message']}", "text", brief)
-        case "notice" | "goal" | "rewound" | "turn.waiting" if remark := remark_on(event):
+        case "notice" | "goal" | "rewound" | "provider.retry" | "turn.waiting" if remark := remark_on(event):
             yield _quoted(remark)
         case "compacted":
             yield _quoted("From here on, the model sees a summary of the earlier conversation.")

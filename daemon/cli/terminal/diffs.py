@@ -81,11 +81,11 @@ def patch(text: str) -> RenderableType:
     for section in re.split(r"^diff --git ", "\n".join(lines[:MOST_PATCH_LINES]), flags=re.MULTILINE)[1:]:
         head, mark, rest = section.partition("\n@@ ")
         names, *facts = head.partition("\nGIT binary patch")[0].split("\n")
-        body = (mark + rest).split("\n")[1:]
+        body = (mark + rest).removesuffix("\n").split("\n")[1:]
         name = sanitize(re.split(r' "?b/', names)[-1].rstrip('"'))
         notes = [fact for fact in facts if not fact.startswith(("index ", "--- ", "+++ ", "similarity "))]
         heading = Text.assemble((name, "bold"), tally(body) if body else "", (sanitize("  " + ", ".join(notes)), "dim"))
-        parts += [heading, Hunks(body if rest.endswith("\n") else [*body, ""])]
+        parts += [*[Text()] * bool(parts), heading, Hunks(body)]
     if len(lines) > MOST_PATCH_LINES:
         parts.append(Text(f"… {len(lines) - MOST_PATCH_LINES:,} more lines: see `turnd diff`", "dim"))
     return Group(*parts)

@@ -96,7 +96,7 @@ class Feed:
                 self._close_request(request, event.get("answer"))
             case "plan":
                 self.page.add(widgets.plan(event["entries"]))
-        if event.get("on") not in ("job", "time") and (remark := remark_on(event)):  # those end as a call
+        if event["type"] != "turn.waiting" and (remark := remark_on(event)):  # a wait has the live line
             self.page.remark(remark)
 
     def present(self, request: Json) -> None:

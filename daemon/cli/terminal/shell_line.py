@@ -19,6 +19,11 @@ def command_of(submitted: Json) -> str | None:
     return json.loads(found[1]) if found else None
 
 
+def as_typed(summary: str) -> str:
+    """A turn's prompt or code, as the daemon quotes it."""
+    return f"!{command}" if (command := command_of({"code": summary})) else summary
+
+
 def words_of(submitted: Json) -> str:
     """What was typed for a `turn.queued` or `turn.steered` event."""
     if command := command_of(submitted):

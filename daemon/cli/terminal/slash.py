@@ -16,7 +16,7 @@ from daemon.cli.terminal import widgets
 from daemon.cli.terminal.completion import attachments
 from daemon.cli.terminal.conversation import Conversation
 from daemon.cli.terminal.diffs import patch
-from daemon.cli.terminal.shell_line import shell_turn
+from daemon.cli.terminal.shell_line import as_typed, shell_turn
 from protocol.client import Json
 
 MOST_SESSIONS = 200  # in the picker
@@ -55,6 +55,7 @@ KEYS = {
     "Ctrl-C": "cancel the turn, or clear the input",
     "Ctrl-D": "leave; a running turn goes on",
 }
+_REPORTS = ("/diff", "/undo", "/redo", "/merge", "/permissions", "/cost", "/context", "/jobs")  # shown under their name
 _PURPOSES = {name: purpose for name, (_, purpose) in COMMANDS.items()}
 _COMMAND = re.compile(r"(/[\w:-]+)(?:\s+(.*))?", re.DOTALL)
 _REWIND = re.compile(r"(\d{1,9})(?:\s+(files|chat))?(\s+--force)?")
@@ -116,6 +117,8 @@ class Interpreter:
         usage = UsageError(f"Usage: {command} {wanted}")
         if bool(argument) != bool(wanted) and not wanted.startswith("["):
             raise usage
+        if command in _REPORTS:
+            self._page.add(widgets.prompt(line.typed))
         match command, argument.split():
             case "/help", _:
                 own = [(f"{name} {argument}", purpose) for name, (argument, purpose) in COMMANDS.items()]
@@ -203,7 +206,7 @@ class Interpreter:
         choices = {
             handle_of(each): _facts(
                 f"{format_duration(time.time() - each['updatedAt'])} ago",
-                one_line(each["title"] or "", 40),
+                one_line(as_typed(each["title"] or ""), 40),
                 each["state"],
                 _files(each["files"]),
                 format_cost(each["cost"]) if each["cost"] else "",
@@ -214,8 +217,10 @@ class Interpreter:
         self._pick("/resume", choices, "This folder has no other session.")
 
     def _pick_turn(self, listed: Json) -> None:
-        turns = reversed(listed["turns"])
-        choices = {str(turn["number"]): _facts(one_line(turn["summary"], 50), _files(turn["files"])) for turn in turns}
+        choices = {
+            str(turn["number"]): _facts(one_line(as_typed(turn["summary"]), 50), _files(turn["files"]))
+            for turn in reversed(listed["turns"])
+        }
         self._pick("/rewind", choices, "There is no turn to go back to.")
 
     def _restored(self, verb: str, key: str, result: Json) -> None:
@@ -229,7 +234,7 @@ class Interpreter:
         self._completer.choices.pop("/rewind", None)
         self._restored("Restored", "files", result)
         if forgot_prompt:
-            self._offer(result["prompt"])
+            self._offer(as_typed(result["prompt"]))
 
     def _note(self, result: Json) -> None:
         for note in result.get("notes", []):
