@@ -58,8 +58,10 @@ class ToolContext(Protocol):
     replayed: bool  # the call was parked, and is running again from the top
     environ: Mapping[str, str]  # the turn's, provider keys included
     settings: Settings
-    policy: Policy
     secrets: Secrets
+
+    @property
+    def policy(self) -> Policy: ...
 
     @property
     def unkept_files(self) -> Sequence[str]:

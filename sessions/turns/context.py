@@ -120,13 +120,18 @@ class CallContext:
         self.project = turn.session.record.project or self.workspace
         self.seen: function.SeenFiles = SeenFiles(shared.services.store.database, turn.session.record.number)
         self.writable: Sequence[str] = tuple(turn.root.session.record.folders)
-        self.environ, self.settings, self.policy = shared.environ, shared.settings, shared.policy()
+        self.environ, self.settings = shared.environ, shared.settings
         self.secrets = shared.services.secrets
         self.umask, self.editor = shared.caller.umask, (turn.root.caller or shared.caller).editor
 
     @property
     def unkept_files(self) -> Sequence[str]:
         return self._shared.changes.secret_files
+
+    @property
+    def policy(self) -> Policy:
+        """A switch of mode holds at once, also for the rest of a cell."""
+        return self._shared.policy()
 
     def action_id(self) -> str:
         """A direct call that is run again gives its actions the same ids."""
