@@ -58,7 +58,7 @@ def direct(lines):
         body = "".join(f"def f{n}(x):\n    return x * {n}\n" for n in range(lines // 2))
         (rig.workspace / "app.py").write_text(f"{body}version = 0\n")
         clients, versions = Clients(rig), itertools.count()
-        clients.turns("a turn whose call does nothing", 15, run_tool("wait", ms=-1))
+        clients.turns("a turn without a call", 15, "SAY 1 0")
         clients.turns(f"{lines:,} lines: a turn that reads", 15, run_tool("read", path="app.py", limit=200))
 
         def edit():
