@@ -13,6 +13,7 @@ from sessions.tools.shell import jail
 from sessions.tools.shell.functions import Shell
 from sessions.tools.shell.jail import Jail
 from sessions.tools.shell.jailing import plan
+from sessions.tools.shell.jailing.toolchains import toolchains
 from sessions.tools.shell.keepers import Keepers
 from sessions.tools.shell.temp import session_temp
 from tests.support.tools import FakeContext, eventually, is_running, with_rules
@@ -211,6 +212,34 @@ async def test_turnds_files_credentials_and_denied_paths_are_out_of_sight(shell,
     assert (await shell.sh(context, line)).stdout == "plain\n"
     assert (work / "locked").exists()
     assert (work / "holds-secret").exists()
+
+
+async def test_the_spare_socket_is_hidden_with_the_state_folder(shell, work, monkeypatch):
+    monkeypatch.setattr(plan, "guards_sockets", lambda: False)
+    monkeypatch.chdir(work)  # a socket's path has to be short
+    context = FakeContext(work, "auto", environ={"XDG_STATE_HOME": str(work), "XDG_RUNTIME_DIR": str(work / "run")})
+    (work / "turnd").mkdir()
+    with socket.socket(socket.AF_UNIX) as spare:
+        spare.bind(os.path.relpath(context.policy.paths.spare_socket))
+        assert (await shell.sh(context, "ls -A turnd; test -S turnd/turnd.sock")).code == 1
+
+
+async def test_a_keeper_carries_nothing_from_one_command_to_the_next(shell, auto):
+    auto.umask = 0o077
+    keepers = {(await shell.sh(auto, "echo $PPID; kill -USR1 $$")).stdout for _ in range(8)}
+    assert len(keepers) < 8
+    await shell.sh(auto, "kill -KILL -1")
+    auto.umask = None
+    for _ in range(4):
+        assert (await shell.sh(auto, "umask; ls /proc/self/fd")).stdout.split() == ["0022", "0", "1", "2", "3"]
+
+
+async def test_a_program_that_the_systems_folders_link_to_is_shown(tmp_path):
+    put(tmp_path / "tool/bin/tool")
+    (tmp_path / "usr/local/bin").mkdir(parents=True)
+    (tmp_path / "usr/local/bin/tool").symlink_to(tmp_path / "tool/bin/tool")
+    environ = {"PATH": f"{tmp_path}/usr/local/bin"}
+    assert toolchains(environ, f"{tmp_path}/home", [f"{tmp_path}/usr"], []) == [f"{tmp_path}/tool/bin"]
 
 
 async def test_a_config_folder_in_the_workspace_cannot_be_made_or_swapped(shell, work):

@@ -29,7 +29,8 @@ def outside(tmp_path):
 @pytest.fixture
 def jailed(shell, tmp_path, outside):
     async def run(line, workspace="work", **options):
-        return await shell.sh(FakeContext(tmp_path / workspace, "auto"), line, **options)
+        context = FakeContext(tmp_path / workspace, "auto", environ={"HOME": str(tmp_path / "home")})
+        return await shell.sh(context, line, **options)
 
     return run
 

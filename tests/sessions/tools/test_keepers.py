@@ -18,6 +18,8 @@ from sessions.tools.shell.functions import Shell
 from sessions.tools.shell.keepers import Keepers, tether
 from tests.support.tools import FakeContext
 
+trio._core._thread_cache.IDLE_TIMEOUT = 0.05  # of 10 s
+
 def script(name):
     return f"(setsid sleep 600 &); echo $$ > {name}; sleep 600"
 
@@ -43,7 +45,7 @@ async def test_commands_outlive_the_spawning_thread_but_not_a_killed_daemon(tmp_
         for name in ("plain", "jailed", "tethered"):
             await pid_in(work / name)
         process = psutil.Process(daemon.pid)
-        await eventually(lambda: process.num_threads() == 1)  # trio's idle threads exit after 10 real seconds
+        await eventually(lambda: process.num_threads() == 1)  # trio's idle threads have exited
         await trio.sleep(0.5)  # time for a wrongly triggered keeper to kill
         descendants = process.children(recursive=True)
         assert [child.name() for child in descendants].count("sleep") == 6
