@@ -9,7 +9,7 @@ from protocol import VERSION
 from protocol.methods import EnvironmentStatus, PrivateHome, Status
 from sessions.cache.cache import Cache
 from sessions.cache.entries import CacheEntry
-from sessions.inbox import state_of
+from sessions.inbox import cost_of, state_of
 from sessions.services import Services
 from sessions.tools.shell.temp import disk_use, private_homes
 from sessions.turns.runner import Runner
@@ -90,7 +90,7 @@ class StatusSampler:
             worker_bytes=self._memory.get(pid, 0) if pid else 0,
             queued=sum(turn.phase == "queued" for turn in turns),
             idle_ms=int((now - entry.idle_since) * 1000) if state in ("idle", "failed") else 0,
-            cost=session.record.cost,
+            cost=cost_of(session.record, turns),
             files=session.record.files,
             jobs=entry.environment.toolbox.jobs(),
         )
