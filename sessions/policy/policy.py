@@ -82,7 +82,7 @@ class Policy:
             expressions += [re.escape(own) + globs.translate("**") for own in inside]
         return re.compile("|".join(expressions)) if expressions else None
 
-    def write(self, resolved_path: str, named: str = "") -> Decision:
+    def write(self, resolved_path: str, named: str = "", holds_secret: bool = False) -> Decision:
         if settled := self._path_denial("write", resolved_path, named) or self._settled_by_mode():
             return settled
         if self._is_temp(resolved_path):
@@ -94,6 +94,8 @@ class Policy:
         if self._path_rule(self._allowing("write"), resolved_path):
             return ALLOW
         obstacle = self._outside(resolved_path)
+        if holds_secret and not obstacle:
+            return Decision("ask", f"{resolved_path} holds a credential, so no copy is kept and this cannot be undone")
         if self.mode == "auto" and not obstacle:
             return ALLOW
         return Decision("ask", obstacle or "no rule allows this write", (self._wide_write(resolved_path),))
