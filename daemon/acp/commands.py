@@ -51,7 +51,7 @@ async def _redo(client: Connection, session: Session, given: re.Match[str]) -> A
 
 
 async def _merge(client: Connection, session: Session, given: re.Match[str]) -> Answer:
-    merged = await changes.merge(client, wire.Merge(session.id))
+    merged = await changes.merge(client, wire.Merge(session.id, bool(given[0])))
     return _report(session, "Merged", merged.merged, merged.notes)
 
 
@@ -108,7 +108,7 @@ COMMANDS: Final = {
         rf"(?:({NUMBER})(?:\s+(files|chat))?(\s+{FORCE})?)?",
         True,
     ),
-    "merge": Command("Bring the work in the session's worktree into the checkout", "", _merge, "", True),
+    "merge": Command("Bring the worktree's work into the checkout", "[markers]", _merge, "((?:--)?markers)?", True),
     "rename": Command("Give the session a title", "TITLE", _rename, "(?s:.+)"),
     "cost": Command("Show what the session has cost", "", _cost),
 }

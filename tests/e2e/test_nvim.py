@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.client import until
 from tests.support.daemon import EXECUTABLE
-from tests.support.provider import Js, Say
+from tests.support.provider import Call, Js, Say
 
 pytestmark = pytest.mark.needs("nvim")
 
@@ -101,6 +101,32 @@ def test_approves_denies_answers_and_cancels(nvim, turnd, provider):
     assert not (turnd.workspace / "refused").exists()
     nvim.run("TurndCancel")
     nvim.expect("> cancelled")
+
+
+def test_the_inbox_leads_to_a_session_whose_change_is_approved_shown_and_taken_back(nvim, turnd, provider):
+    provider.script(Call("edit", {"path": "poem.txt", "old": "first", "new": "opening"}), Say("Improved."))
+    other = turnd.connect()
+    session = other.session()
+    other.submit(session, "improve it")
+    other.event("request.opened")
+    nvim.run("lua vim.ui.select = function(all, how, pick) vim.g.offered = how.format_item(all[1]) pick(all[1]) end")
+    nvim.run("TurndInbox")
+    nvim.expect("Allow this?")
+    assert nvim.call("nvim_get_var", "offered") == f"waiting  {turnd.workspace}  improve it: edit poem.txt"
+    nvim.run("TurndApproveProject")
+    nvim.expect("> completed, 1 file(s) changed")
+    rules = other.call("_turnd/permissions", cwd=str(turnd.workspace))["rules"]
+    assert [rule["scope"] for rule in rules] == ["project"]
+
+    for command, line in (("TurndUndo", "first"), ("TurndRedo", "opening"), ("TurndRewind", "first")):
+        nvim.run(command)
+        until(lambda line=line: nvim.call("nvim_eval", "getbufline('poem.txt', 1)") == [f"{line} line"], command)
+        if command == "TurndRedo":
+            nvim.run("TurndDiff 1")
+            until(lambda: nvim.call("nvim_eval", "&filetype") == "diff")
+            assert "+opening line" in nvim.call("nvim_buf_get_lines", 0, 0, -1, True)
+            nvim.run("close")
+    nvim.expect("> rewound to before turn 1")
 
 
 def test_reconnects_by_cursor_with_no_gap_or_repeat(nvim, turnd, provider):

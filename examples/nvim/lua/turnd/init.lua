@@ -1,6 +1,6 @@
 -- What the commands do.
 local session = require("turnd.session")
-local M = { open = session.follow }
+local M = { open = session.follow, changes = require("turnd.changes") }
 
 --- Ask about lines `first` to `last` of the current buffer, as they are now, saved or not.
 function M.ask(question, first, last)
@@ -20,7 +20,7 @@ function M.answer(answer, reason)
       session.call("_turnd/answer", { requestId = request.requestId, answer = answer, reason = reason })
     end
   end
-  local is_approval = answer == "allow_once" or answer == "allow_always"
+  local is_approval = answer == "allow_once" or answer == "allow_always" or answer == "allow_project"
   local fitting = vim.tbl_filter(function(request)
     return reason ~= nil or (request.action ~= nil) == is_approval
   end, session.requests)
@@ -34,6 +34,26 @@ function M.answer(answer, reason)
     end
     vim.ui.select(fitting, { prompt = "Which request?", format_item = subject }, send)
   end
+end
+
+--- List what needs the user in every folder, and follow the session that they pick.
+function M.inbox()
+  local function describe(item)
+    local detail = item.question or item.error or (#item.files .. " file(s) changed")
+    local name = item.name or item.title or item.sessionId:sub(1, 8)
+    local line = ("%s  %s  %s: %s"):format(item.state, vim.fn.fnamemodify(item.workspace, ":~"), name, detail)
+    return (line:gsub("%c+", " "))
+  end
+  session.call_daemon("_turnd/inbox", { busy = false }, function(inbox)
+    if #inbox.items == 0 then
+      return vim.notify("turnd: nothing needs you")
+    end
+    vim.ui.select(inbox.items, { prompt = "Follow which session?", format_item = describe }, function(item)
+      if item then
+        session.switch(item.sessionId)
+      end
+    end)
+  end)
 end
 
 function M.cancel()

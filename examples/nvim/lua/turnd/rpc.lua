@@ -30,7 +30,7 @@ function M.connect(on)
       return on.notification(message.method, message.params)
     end
     -- A null id means that the daemon could not read a request, most likely the last.
-    local id = message.id == vim.NIL and last_id or message.id
+    local id = message.id or last_id
     local done = waiting[id]
     waiting[id] = nil
     if done then
@@ -55,7 +55,7 @@ function M.connect(on)
       if index < #pieces then
         local line = table.concat(partial)
         partial = {}
-        dispatch(vim.json.decode(line))
+        dispatch(vim.json.decode(line, { luanil = { object = true } }))
       end
     end
   end

@@ -13,6 +13,7 @@ local session_id, cursor
 local request -- makes a request; nil while there is no attached connection
 local environment -- the same on every connection: by it the daemon knows whose turn to carry on
 local unacknowledged = {}
+local unsent = {} -- other requests that wait for a connection; each is sent once
 local connecting, may_start, retry_ms = false, false, FIRST_RETRY_MS
 local connect
 
@@ -36,7 +37,7 @@ end
 local function on_notification(method, event)
   if method == "_turnd/store_failed" then
     complain(event)
-  elseif method == "_turnd/event" then
+  elseif method == "_turnd/event" and event.sessionId == session_id then
     cursor = event.seq
     if event.type == "request.opened" then
       table.insert(M.requests, event)
@@ -72,6 +73,9 @@ local function join(call)
       if not complain(refusal) then
         request, may_start, retry_ms = call, true, FIRST_RETRY_MS
         vim.tbl_map(send, unacknowledged)
+        while #unsent > 0 do
+          table.remove(unsent, 1)()
+        end
       end
     end)
   end)
@@ -92,8 +96,8 @@ end
 
 local function on_close()
   local was_stopped = vim.fn.filereadable(rpc.folder() .. "/stopped") == 1
-  -- Only a new prompt undoes `turnd stop`.
-  if not request and may_start and (#unacknowledged > 0 or not session_id or not was_stopped) then
+  -- Only a new command undoes `turnd stop`.
+  if not request and may_start and (#unacknowledged + #unsent > 0 or not session_id or not was_stopped) then
     may_start = false
     start_daemon()
   end
@@ -137,12 +141,44 @@ function M.submit(prompt)
   end
 end
 
---- Make a request about the session.
-function M.call(method, params)
-  if not request then
-    return complain({ message = "not connected; :TurndOpen connects" })
+local function when_connected(act)
+  if request then
+    return act()
   end
-  request(method, vim.tbl_extend("error", params, { sessionId = session_id }), complain)
+  table.insert(unsent, act)
+  M.follow()
+end
+
+--- Make a request. `done`, if given, gets its result.
+function M.call_daemon(method, params, done)
+  when_connected(function()
+    request(method, params, function(failure, result)
+      if not complain(failure) and done then
+        done(result)
+      end
+    end)
+  end)
+end
+
+--- Make a request about the session.
+function M.call(method, params, done)
+  when_connected(function()
+    M.call_daemon(method, vim.tbl_extend("error", params, { sessionId = session_id }), done)
+  end)
+end
+
+--- Follow another session from its start. Prompts go there too.
+function M.switch(other)
+  if other == session_id then
+    return view.open()
+  end
+  M.call("_turnd/detach", {}, function()
+    local call = request
+    session_id, cursor, M.requests, request, connecting = other, 0, {}, nil, true
+    view.clear()
+    view.open()
+    join(call)
+  end)
 end
 
 return M

@@ -25,6 +25,10 @@ function M.open()
   end
 end
 
+function M.clear()
+  vim.api.nvim_buf_set_lines(ensure_buffer(), 0, -1, true, {})
+end
+
 local function last_line()
   return vim.api.nvim_buf_get_lines(ensure_buffer(), -2, -1, true)[1]
 end
@@ -63,8 +67,11 @@ local function describe(request)
     table.insert(parts, "in " .. action.path)
   end
   vim.list_extend(parts, { request.reason })
-  local always = request.rules and ", :TurndApprove! to always allow " .. table.concat(request.rules, ", ") or ""
-  table.insert(parts, ":TurndApprove" .. always .. ", or :TurndDeny")
+  table.insert(parts, ":TurndApprove, or :TurndDeny")
+  if request.rules then
+    local always = ":TurndApprove! allows %s in this session, and :TurndApproveProject in this project"
+    table.insert(parts, always:format(table.concat(request.rules, ", ")))
+  end
   return table.concat(parts, "\n\n")
 end
 
@@ -74,7 +81,13 @@ function M.show(event)
   elseif event.type == "turn.queued" or event.type == "turn.steered" then
     M.paragraph("## " .. (event.prompt and event.prompt[1].text or event.code or "(an attachment)"))
   elseif event.type == "action.started" then
-    M.paragraph("- " .. event.action.title:match("[^\n]*"))
+    local task = event.action.task and "[" .. event.action.task .. "] " or ""
+    M.paragraph("- " .. task .. event.action.title:match("[^\n]*"))
+  elseif event.type == "turn.waiting" and event.on ~= "person" then
+    local till = event["until"] and os.date(" until %H:%M:%S", math.floor(event["until"])) or ""
+    M.paragraph("> waiting (" .. event.on:gsub("_", " ") .. ")" .. till)
+  elseif event.type == "rewound" then
+    M.paragraph("> rewound to before turn " .. event.turn)
   elseif event.type == "request.opened" then
     M.paragraph(describe(event))
   elseif event.type == "request.closed" then
@@ -82,7 +95,9 @@ function M.show(event)
   elseif event.type == "notice" then
     M.paragraph("> " .. event.text)
   elseif event.type == "turn.ended" then
-    M.paragraph("> " .. event.status .. (event.error and ": " .. event.error.message or ""))
+    local files = event.files and (", %d file(s) changed"):format(#event.files) or ""
+    local cost = event.usage and event.usage.cost and (", $%.4f"):format(event.usage.cost) or ""
+    M.paragraph("> " .. event.status .. files .. cost .. (event.error and ": " .. event.error.message or ""))
   end
 end
 
