@@ -25,6 +25,7 @@ from sessions.tools.mcp.elicitation import elicit
 from sessions.tools.mcp.http import http_client
 from sessions.tools.mcp.launch import Launch
 from sessions.tools.mcp.stdio import stdio_transport
+from sessions.tools.mcp.tasks import Tasks
 from sessions.tools.mcp.tool import TOO_LARGE, Ask, McpPrompt, McpTool, ServerLost, first_cause
 
 MOST_PAGES = 100
@@ -77,7 +78,8 @@ def _pages_to_open(error: MCPError) -> str:
 class Connection:
     """Its methods raise ToolError, or ServerLost if the connection is of no more use."""
 
-    def __init__(self, client: Client, failures: Failures, asked_for_roots: trio.Event) -> None:
+    def __init__(self, client: Client, failures: Failures, tasks: Tasks, asked_for_roots: trio.Event) -> None:
+        self._tasks = tasks
         self._asked_for_roots = asked_for_roots
         self._client = client
         self._failures = failures
@@ -93,6 +95,7 @@ class Connection:
 
     async def list_tools(self) -> dict[str, McpTool]:
         tools = await self._list(self._client.list_tools, "tools") if self._offers.tools else []
+        self._tasks.note(tools)
         return {
             tool.name: McpTool(tool.name, tool.description or "", tool.input_schema, tool.output_schema)
             for tool in tools
@@ -162,7 +165,7 @@ async def connect(launch: Launch, ask: Ask) -> AsyncIterator[Connection]:
         roots = [{"uri": folder.as_uri(), "name": folder.name} for folder in map(Path, launch.roots)]
         return types.ListRootsResult.model_validate({"roots": roots})
 
-    failures, asked_for_roots = Failures(launch.name), trio.Event()
+    failures, tasks, asked_for_roots = Failures(launch.name), Tasks(), trio.Event()
     async with AsyncExitStack() as stack:
         # Checking a result against its schema could only turn a call that has had its effect into an error.
         client = Client(
@@ -170,15 +173,19 @@ async def connect(launch: Launch, ask: Ask) -> AsyncIterator[Connection]:
             client_info=types.Implementation(name="turnd", version=VERSION),
             elicitation_callback=answer,
             list_roots_callback=list_roots if launch.roots else None,
+            middleware=[tasks],
             cache=None,
             validate_tool_results=False,
         )
+        refusal = None
         try:
             await stack.enter_async_context(client)
         except* (MCPError, OAuthError, httpx2.HTTPError) as group:
+            refusal = first_cause(group)
+        if refusal:  # raised in the handler, it would have its own group as its cause
             with failures.translated():
-                raise first_cause(group) from None
-        yield Connection(client, failures, asked_for_roots)
+                raise refusal
+        yield Connection(client, failures, tasks, asked_for_roots)
 
 
 async def _http_transport(launch: Launch, failures: Failures, stack: AsyncExitStack) -> Transport:

@@ -7,12 +7,14 @@ import subprocess
 import sys
 import time
 
-TOOLS = ["pid", "env", "crash", "hang", "freeze", "noise", "flood", "fail", "grow", "spawn", "picture", "relay"]
+TOOLS = ["pid", "env", "crash", "hang", "freeze", "noise", "flood", "fail", "grow", "spawn", "picture", "relay", "task"]
 TOOLS += [f"filler_{number}" for number in range(int(os.environ.get("FILLERS", 0)))]
 PAGE = 100
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
 IMAGE = {"type": "image", "mimeType": "image/png", "data": PIXEL}
+TASK = {"taskId": "1", "status": "working", "createdAt": "", "lastUpdatedAt": "", "ttl": None}
 ANSWERS = {
+    "tasks/result": {"content": [{"type": "text", "text": "the task's result"}]},
     "resources/list": {"resources": [{"uri": "note://one", "name": "one"}]},
     "resources/read": {"contents": [{"uri": "note://one", "text": "the first note"}]},
     "prompts/list": {"prompts": [{"name": "sum up", "arguments": [{"name": "topic", "required": True}]}]},
@@ -54,6 +56,7 @@ def call(name, arguments):
 def list_tools(start):
     schema = {"type": "object", "properties": {"id": {"type": "integer", "description": "Which one"}}}
     tools = [{"name": name, "description": f"Does {name}. " * 20, "inputSchema": schema} for name in TOOLS]
+    tools[TOOLS.index("task")]["execution"] = {"taskSupport": "required"}
     more = {"nextCursor": str(start + PAGE)} if start + PAGE < len(tools) else {}
     return {"tools": tools[start : start + PAGE], **more}
 
@@ -73,6 +76,8 @@ for line in sys.stdin:
         reply = {"result": {"messages": [{"role": "user", "content": block} for block in blocks]}}
     elif method == "tools/list":
         reply = {"result": list_tools(int(params.get("cursor") or 0))}
+    elif method == "tools/call" and "task" in params:
+        reply = {"result": {"task": TASK}}
     elif method == "tools/call":
         reply = {"result": call(params["name"], params.get("arguments") or {})}
     else:

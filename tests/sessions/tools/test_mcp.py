@@ -108,6 +108,14 @@ async def test_an_http_server_gets_its_headers_and_its_refusal_is_reported(works
     assert site.requests[0][2]["authorization"] == "Bearer open-sesame"
 
 
+async def test_a_server_that_is_down_is_reported_with_the_cause(workshop):
+    with trio.socket.socket() as unheard:
+        await unheard.bind(("127.0.0.1", 0))
+        await workshop.prepare(servers={"h": McpServer(url=f"http://127.0.0.1:{unheard.getsockname()[1]}/mcp")})
+        with pytest.raises(ToolError, match="Connection refused"):
+            await workshop.call("mcp", "h", "anything")
+
+
 @pytest.mark.parametrize("url", ["nonsense", "ftp://127.0.0.1/", "http://[/"])
 async def test_a_bad_url_fails_the_call_and_nothing_else(workshop, url):
     await workshop.prepare(servers={"h": McpServer(url=url)})

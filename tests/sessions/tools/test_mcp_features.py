@@ -109,6 +109,10 @@ async def test_images_that_cannot_be_shown_do_not_fail_the_call(shop):
     assert "8 images" in context.reminders[0] and "not a PNG" in context.reminders[1]
 
 
+async def test_a_tool_that_runs_only_as_a_task_is_called_like_any_other(shop):
+    assert await shop.call("mcp", "s", "task") == "the task's result"
+
+
 async def test_resources_are_found_read_and_judged_by_the_policy(shop):
     assert 'mcp.s["resources/read"](args: {uri: string})' in await shop.call("help", "mcp.s")
     context = shop.context("ask", settings=with_rules(allow=["mcp.s.resources/list"]))
