@@ -20,7 +20,7 @@ class Stage(Protocol):
 
 class _Listener:
     def __init__(self, stage: Stage) -> None:
-        self._emit = self.retry = stage.emit
+        self._emit = stage.emit
         self.wait, self._waited = stage.wait_for_provider, stage.waited_for_provider
 
     @property
@@ -46,6 +46,10 @@ class _Broadcast(_Listener):
         if shown := self._thought.feed(text):
             self._emit(events.Thought(shown))
 
+    def retry(self, event: events.ProviderRetry) -> None:
+        self.flush()
+        self._emit(event)
+
     def flush(self) -> None:
         if held := self._thought.flush():
             self._emit(events.Thought(held))
@@ -63,6 +67,10 @@ class _Collect(_Listener):
 
     def thought(self, text: str) -> None:
         """Reasoning about a summary or a verdict is of no use afterwards."""
+
+    def retry(self, event: events.ProviderRetry) -> None:
+        self.pieces.clear()
+        self._emit(event)
 
 
 class Model:
@@ -95,14 +103,13 @@ class Model:
     async def consult(self, system: str, question: str) -> tuple[str, Reply]:
         """Ask something outside the conversation, with no tools."""
         collect = _Collect(self._stage)
-        request = Request(system, [UserMessage((question,))])
+        request = Request(system, [UserMessage((question,))], is_shown=False)
         reply = await self._router.complete(self._name, request, collect, self._meter)
         self._account(reply, side=True)
         return "".join(collect.pieces).strip(), reply
 
     def _account(self, reply: Reply, side: bool) -> None:
-        if reply.tokens is not None:
-            self._emit(events.Usage(reply.tokens, reply.model, reply.context_window, side, reply.cost))
+        self._emit(events.Usage(reply.tokens, reply.model, reply.context_window, side, reply.cost))
 
 
 def transcript(messages: Sequence[Message]) -> str:

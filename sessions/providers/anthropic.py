@@ -25,7 +25,8 @@ def headers(key: str | None) -> dict[str, str]:
 def envelope(target: Target, request: Request) -> Json:
     body: Json = {"model": target.name, "stream": True, "max_tokens": target.required_output_cap, **_thinking(target)}
     if request.system.strip():
-        body["system"] = [{"type": "text", "text": request.system, "cache_control": target.cache_control}]
+        cached = {} if "no_cache_control" in target.quirks else {"cache_control": target.cache_control}
+        body["system"] = [{"type": "text", "text": request.system, **cached}]
     if request.tools:
         body["tools"] = [
             {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
@@ -33,10 +34,17 @@ def envelope(target: Target, request: Request) -> Json:
         ]
         # At the top level the server moves this breakpoint to the last block, so no message's bytes ever change.
         # A request without tools is made once, and writing it to the cache would only cost more.
-        if "no_cache_control" not in target.quirks:
+        if "no_moving_cache" not in target.quirks:
             body["cache_control"] = target.cache_control
     body["messages"] = []
     return body
+
+
+def mark_end(target: Target, exchange: bytes) -> bytes:
+    """A breakpoint on the last block, for a server that cannot place one itself."""
+    if "no_moving_cache" not in target.quirks or "no_cache_control" in target.quirks:
+        return exchange
+    return b'%b,"cache_control":%b}]}' % (exchange.removesuffix(b"}]}"), msgspec.json.encode(target.cache_control))
 
 
 def _thinking(target: Target) -> Json:
@@ -206,4 +214,4 @@ class MessagesDraft(Draft):
         self.tokens = Tokens(sum(self._usage.values()) - output, output, self._usage.get("cache_read_input_tokens", 0))
 
 
-API = Api("/messages", headers, envelope, items, MessagesDraft, binds_thinking=True)
+API = Api("/messages", headers, envelope, items, MessagesDraft, binds_thinking=True, mark_end=mark_end)

@@ -1,24 +1,23 @@
 """What a request cost, and whether a cap allows the next."""
 
+from collections.abc import Callable
+
 from protocol.events import Tokens
 from sessions.providers.draft import Draft
-from sessions.providers.messages import Meter, ProviderError, Request
-from sessions.providers.windows import CHARACTERS_PER_TOKEN, estimate_prompt
+from sessions.providers.messages import Meter, ProviderError
+from sessions.providers.sizes import CHARACTERS_PER_TOKEN
 from sessions.providers.wire import Target
 
 
-def bill(target: Target, request: Request, draft: Draft) -> tuple[Tokens | None, float | None]:
-    """Tokens that cost money but went unreported, as when a reply is cut short, are estimated."""
-    tokens = draft.tokens
-    if not (draft.size or draft.stop):
-        return None, None
+def bill(target: Target, draft: Draft, estimate_prompt: Callable[[], int]) -> tuple[Tokens, float | None]:
+    """Tokens that went unreported, as when a reply is cut short, are estimated."""
+    tokens = draft.tokens or Tokens()
+    if not (draft.stop and tokens.input):
+        output = max(tokens.output, int(draft.length / CHARACTERS_PER_TOKEN))
+        tokens = Tokens(tokens.input or estimate_prompt(), output, tokens.cached)
     if target.bills_itself and draft.billed is not None:
         return tokens, draft.billed
-    if target.facts.prices and not (draft.stop and tokens and tokens.input):
-        known = tokens or Tokens()
-        output = max(known.output, int(draft.length / CHARACTERS_PER_TOKEN))
-        tokens = Tokens(known.input or estimate_prompt(request), output, known.cached)
-    return tokens, target.facts.cost(tokens, draft.cache_written, draft.cache_written_1h) if tokens else None
+    return tokens, target.facts.cost(tokens, draft.cache_written, draft.cache_written_1h)
 
 
 def check_cap(meter: Meter, target: Target) -> None:

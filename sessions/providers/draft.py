@@ -155,7 +155,7 @@ class Draft(ABC):
             native = json.loads(well_formed(json.dumps(native, ensure_ascii=False)))
         explanation = self.explanation and well_formed(self.explanation)
         fault = self._fault(request) if request.tools else None
-        return Reply(model, context_window, self.stop, calls, native, self.tokens, None, fault, explanation)
+        return Reply(model, context_window, self.stop, calls, native, fault=fault, explanation=explanation)
 
     def _fault(self, request: Request) -> str | None:
         if self.lost_call and self.stop == "max_tokens":

@@ -11,6 +11,7 @@ from sessions.settings.schema import ProviderSettings
 
 # These vendors' own clients add a path to what the variable holds.
 PATHS = {"ANTHROPIC_BASE_URL": "/v1", "GOOGLE_GEMINI_BASE_URL": "/v1beta/openai", "OLLAMA_HOST": "/v1"}
+OLD_NAMES = {"OPENAI_BASE_URL": "OPENAI_API_BASE"}  # which many gateways' guides still give
 OLLAMA_PORT = 11434
 LOCAL_DOMAINS = (".local", ".localhost", ".lan", ".home.arpa", ".docker.internal")
 
@@ -18,7 +19,7 @@ LOCAL_DOMAINS = (".local", ".localhost", ".lan", ".home.arpa", ".docker.internal
 def base_url(provider: ProviderSettings, environ: Mapping[str, str]) -> str:
     """A variable that is set is used even if it is malformed: the key beside it is not meant for the public API."""
     variable = provider.base_url_env or ""
-    url = environ.get(variable, "").strip().strip("\"'").rstrip("/")
+    url = (environ.get(variable) or environ.get(OLD_NAMES.get(variable, ""), "")).strip().strip("\"'").rstrip("/")
     if not url:
         return provider.base_url.strip()
     if variable == "OLLAMA_HOST":

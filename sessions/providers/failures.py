@@ -14,6 +14,7 @@ OVERFLOW = (
     r"context[ _](length|window|size|limit)|prompt is too long|input is too long|prompt too long|request_too_large"
     r"|maximum (prompt length|number of tokens|allowed input length)|exceeded model token limit|range of input length"
     r"|reduce the length of the messages|(input|prompt) length.{0,40}(exceed|longer than)|maximum model length"
+    r"|no user query found"  # Ollama, having dropped the prompt from its window
 )
 TRANSIENT = r"overloaded|server_error|api_error|timeout|unavailable"
 OVERLOAD = r"overloaded|at capacity|temporarily unavailable|try again later"

@@ -20,6 +20,7 @@ from sessions.providers.failures import AttemptFailed, excerpt
 from sessions.providers.messages import AssistantMessage, Message, Request, Tool, ToolResult, UserMessage
 from sessions.providers.pictures import LEFT_OUT, Pictures
 from sessions.providers.quirks import accommodate
+from sessions.providers.sizes import estimate_tokens, texts
 from sessions.providers.wire import Api, Exchange, Target
 
 STALE_REASONING = r"signature|thinking|encrypted.content|reasoning"  # as after a change of account
@@ -47,23 +48,35 @@ class HistoryEncoder:
         self._encoded: list[bytes] = []  # each exchange's items, after a comma
         self._checksums = [0]  # of all that comes before each exchange, and last of the whole
         self._stale = 0  # the reasoning of this many leading messages was refused
+        self._counted = (0, 0)  # so many leading messages made a prompt of so many tokens
 
     async def prepare(self, request: Request) -> None:
         """Do what `body` could not without blocking."""
         await self._pictures.scale(request.messages[self._shared(list(request.messages)) :])
 
     def body(self, request: Request) -> bytes:
-        if self._binds_thinking and self._preamble != (preamble := (request.system, request.tools)):
-            self._preamble, self._checksums = preamble, [zlib.crc32(msgspec.json.encode(preamble))]
-            self._reset()
+        if self._preamble != (preamble := (request.system, request.tools)):
+            self._preamble, self._counted = preamble, (0, 0)
+            if self._binds_thinking:
+                self._checksums = [zlib.crc32(msgspec.json.encode(preamble))]
+                self._reset()
         self._update(list(request.messages))
         opening = msgspec.json.encode(self._api.envelope(self.target, request)).removesuffix(b"]}")
+        pieces = [opening, *self._encoded, b"]}"]
         if opening.endswith(b"[") and self._encoded:
-            return b"".join((opening, self._encoded[0][1:], *self._encoded[1:], b"]}"))
-        return b"".join((opening, *self._encoded, b"]}"))
+            pieces[1] = pieces[1][1:]
+        if self._api.mark_end and request.tools and self._encoded:
+            pieces[-2] = self._api.mark_end(self.target, pieces[-2])
+        return b"".join(pieces)
 
-    def accepted(self, native: Any) -> Any:
-        """The last body was answered. Returns `native` with what a later encoder must know."""
+    def estimate(self, request: Request) -> int:
+        """The tokens of the last body: what the server has counted of it, and an estimate for the rest."""
+        messages, tokens = self._counted
+        return tokens + estimate_tokens(texts(request, messages))
+
+    def accepted(self, native: Any, tokens: int) -> Any:
+        """The last body was answered, and had so many tokens. Returns `native` with what a later encoder must know."""
+        self._counted = (len(self._messages), tokens)
         if native and self._binds_thinking:
             native = native | {"after": self._checksums[-1]}
         if left_out := self._pictures.end_trial(stands=True):
@@ -118,6 +131,7 @@ class HistoryEncoder:
         shared = self._shared(messages)
         if shared < len(self._messages):
             self._pictures.keep_only(messages)
+            self._counted = (0, 0)
         if self._pictures.recall(messages[shared:]):
             self._reset()
         self._messages, self._stale = messages, min(self._stale, shared)
@@ -132,18 +146,19 @@ class HistoryEncoder:
 
     def _exchanges(self, start: int) -> Iterator[tuple[int, Exchange]]:
         """Each is to be encoded before the next is taken, as that depends on the checksum."""
-        exchange, foreign = Exchange(), False
+        exchange, renames = Exchange(), False
         for index, message in enumerate(self._messages[start:], start):
             if isinstance(message, UserMessage):
                 exchange.prompts.append(self._readable(message))
             elif isinstance(message, ToolResult):
-                exchange.results.append(self._answer(message, foreign))
+                exchange.results.append(self._answer(message, renames))
             elif message.calls or message.text.strip():
                 if exchange.prompts or exchange.results:
                     yield start, exchange
                     start, exchange = index, Exchange()
                 foreign = message.model != self.target.model
-                calls = tuple(_acceptable(call, foreign) for call in message.calls)
+                renames = foreign or "plain_ids" in self.target.quirks
+                calls = tuple(_acceptable(call, renames) for call in message.calls)
                 native = message.native if message.native and not foreign and index >= self._stale else {}
                 if "after" in native and (exchange.replies or native["after"] != self._checksums[-1]):
                     native = {}
@@ -159,24 +174,24 @@ class HistoryEncoder:
         )
         return UserMessage(parts or ("(empty message)",))  # without it, the model would go on with its last reply
 
-    def _answer(self, result: ToolResult, foreign: bool) -> ToolResult:
+    def _answer(self, result: ToolResult, renames: bool) -> ToolResult:
         output = result.output if result.output.strip() else "(no output)"
         images = tuple(filter(None, map(self._pictures.shown, result.images)))
         output += f"\n{LEFT_OUT}" * (len(result.images) - len(images))
-        return ToolResult(_portable_id(result.call_id) if foreign else result.call_id, output, result.failed, images)
+        return ToolResult(_portable_id(result.call_id) if renames else result.call_id, output, result.failed, images)
 
 
 def _has_native(message: Message) -> bool:
     return isinstance(message, AssistantMessage) and bool(message.native)
 
 
-def _acceptable(call: ToolCall, foreign: bool) -> ToolCall:
+def _acceptable(call: ToolCall, renames: bool) -> ToolCall:
     """Providers refuse a history with a call that their own model wrote badly."""
     arguments = call.arguments
     if not is_json_object(arguments):
         arguments = msgspec.json.encode({"invalid_arguments": arguments}).decode()
     name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name[:64]) or "unnamed"
-    return ToolCall(_portable_id(call.id) if foreign else call.id, name, arguments)
+    return ToolCall(_portable_id(call.id) if renames else call.id, name, arguments)
 
 
 def _portable_id(call_id: str) -> str:

@@ -6,7 +6,7 @@ Messages are immutable and compared by identity, so a provider may keep each one
 from collections.abc import Container, Sequence
 from typing import Any, Literal, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from protocol.events import ProviderRetry, Tokens, ToolCall, Usage
 
@@ -56,6 +56,7 @@ class Request(Struct, frozen=True):
     messages: Sequence[Message]
     tools: tuple[Tool, ...] = ()
     earlier_call_ids: Container[str] = ()  # of calls that are no longer in `messages`; no new call gets one
+    is_shown: bool = True  # someone sees the reply's text as it comes, so it cannot be asked for again
 
 
 class Reply(Struct, frozen=True):
@@ -66,7 +67,7 @@ class Reply(Struct, frozen=True):
     stop: Literal["end_turn", "max_tokens", "refusal"]
     calls: list[ToolCall]
     native: Any = None  # JSON that this model needs back with the reply
-    tokens: Tokens | None = None
+    tokens: Tokens = field(default_factory=Tokens)
     cost: float | None = None  # in dollars, if the price is known
     fault: str | None = None  # what the model must be told of this reply, so that it tries again
     explanation: str | None = None  # of a refusal, for the user
@@ -82,7 +83,7 @@ class Listener(Protocol):
     def text(self, text: str, /) -> None: ...
     def thought(self, text: str, /) -> None: ...
     def retry(self, event: ProviderRetry, /) -> None:
-        """The thoughts that were heard so far belong to no reply."""
+        """What was heard so far belongs to no reply."""
 
     async def wait(self, on: Pause, seconds: float, reason: str, /) -> None: ...
 
@@ -94,7 +95,7 @@ class Meter(Protocol):
         """The name of a cap that is in force, if any. Raises ProviderError once one is reached."""
 
     def charge(self, usage: Usage, /, *, replied: bool) -> None:
-        """Called for each request that cost something, also if it failed or was cancelled."""
+        """Called for each request that the model began to answer, also if it failed or was cancelled."""
 
 
 class ProviderError(Exception):

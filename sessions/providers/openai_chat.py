@@ -30,7 +30,7 @@ def envelope(target: Target, request: Request) -> Json:
     if target.effort:
         body["reasoning_effort"] = target.effort
     if request.tools:
-        if target.is_claude and "no_cache_control" not in target.quirks:
+        if target.is_claude and "no_moving_cache" not in target.quirks:
             body["cache_control"] = target.cache_control  # these models cache only when asked
         tools = map(with_json_strings, request.tools) if target.is_gemini else request.tools
         body["tools"] = [{"type": "function", "function": tool} for tool in tools]
@@ -77,8 +77,8 @@ def _assistant(target: Target, text: str, reply: AssistantMessage) -> Json:
         message["reasoning_content"] = " "
     if reply.calls:
         extras = reply.native.get("extra_content", {})
-        if not extras and target.name.removeprefix("models/").startswith("gemini"):
-            extras = {reply.calls[0].id: UNSIGNED}
+        if reply.calls[0].id not in extras and target.name.removeprefix("models/").startswith("gemini"):
+            extras = extras | {reply.calls[0].id: UNSIGNED}
         message["tool_calls"] = [_call(call, extras.get(call.id)) for call in reply.calls]
     return message
 

@@ -11,7 +11,9 @@ COMPLAINTS: dict[Quirk, str] = {
     "demands_reasoning": r"reasoning.content.*(missing|passed back)|missing.*reasoning_content",  # DeepSeek, Kimi
     "no_user_after_tool": r"role .user. after role .tool.|roles must alternate",  # Mistral, and its chat template
     "no_summaries": r"reasoning.summar|thinking.*display",  # OpenAI, to an organization that is not verified
-    "no_cache_control": r"cache_control",
+    "no_moving_cache": r"cache_control",  # gateways that know the field only on a block
+    "no_cache_control": r"cache_control",  # and those that refuse it there too
+    "plain_ids": r"call.ids?\b|tool_use\W.{0,8}ids?\b|tool_calls.{0,8}id\b",  # an id that the model itself got wrong
     "new_cap_name": r"use .max_completion_tokens",  # OpenAI, behind a gateway
 }
 EFFORT = r"effort|output_config|adaptive|thinking.type|not support (thinking|reasoning)"
@@ -20,7 +22,8 @@ EFFORT = r"effort|output_config|adaptive|thinking.type|not support (thinking|rea
 def accommodate(target: Target, complaint: str) -> Target | None:
     """`target` with the one change that `complaint`, in lower case, calls for."""
     for quirk, pattern in COMPLAINTS.items():
-        if quirk not in target.quirks and re.search(pattern, complaint):
+        is_moot = quirk == "no_cache_control" and target.provider.api != "anthropic"  # the others mark no block
+        if not is_moot and quirk not in target.quirks and re.search(pattern, complaint):
             return replace(target, quirks=target.quirks | {quirk})
     if target.effort and re.search(EFFORT, complaint):
         offered = re.findall(r"\w+", re.split(r"supported (?:values|levels)|one of|should be", complaint)[-1])

@@ -46,7 +46,7 @@ class Retries:
     async def wait_for_any(self, failures: Sequence[Unanswered]) -> None:
         """Every model has failed. Wait for the first that may recover, or raise ProviderError."""
         failing = [(failure.model, failure.backoff) for failure in failures if failure.backoff]
-        if hopeful := [(model, backoff) for model, backoff in failing if self._is_worth_waiting(backoff)]:
+        if hopeful := [(model, backoff) for model, backoff in failing if self.is_worth_waiting(backoff)]:
             model, backoff = min(hopeful, key=lambda entry: entry[1].remaining())
             await self.again(model, backoff.reason, backoff.remaining(), backoff.on)
             return
@@ -55,7 +55,7 @@ class Retries:
             backoff.clear()  # the next prompt finds out for itself
         raise ProviderError(causes, failures[0].kind)
 
-    def _is_worth_waiting(self, backoff: Backoff) -> bool:
+    def is_worth_waiting(self, backoff: Backoff) -> bool:
         now = trio.current_time()
         spent = now - self._start
         # One overload after hours under a rate limit is not an outage of hours.

@@ -4,6 +4,7 @@ A request is sent again, or to another model, only while no text of its answer h
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -20,6 +21,7 @@ from sessions.providers.history import HistoryEncoder
 from sessions.providers.messages import Listener, Meter, ProviderError, Reply, Request
 from sessions.providers.response import Post
 from sessions.providers.retries import Retries, Unanswered
+from sessions.providers.sizes import estimate_tokens, texts
 from sessions.providers.transport import Transport
 from sessions.providers.watchdog import watch
 from sessions.providers.wire import DEFAULT_WINDOW, Target, bearer
@@ -145,7 +147,8 @@ class Router:
         """Return when the model may be asked, if that is soon."""
         while backoff.failures:
             if delay := backoff.remaining(has_waited=retries.has_waited):
-                if backoff.failures >= QUICK_ATTEMPTS or backoff.remaining() > QUICK_SECONDS:
+                is_soon = backoff.failures < QUICK_ATTEMPTS and backoff.remaining() <= QUICK_SECONDS
+                if not (is_soon and retries.is_worth_waiting(backoff)):
                     raise Unanswered(model, backoff.reason, backoff=backoff)
                 await retries.again(model, backoff.reason, delay, backoff.on)
             elif not await backoff.await_scout():
@@ -165,29 +168,30 @@ class Router:
         model, draft, reply = target.model, APIS[target.provider.api].draft(), None
         await self.learn_window(model, limits.first_event_ms / 1000)
         window = self.context_window(model)
-        if model in self._real_windows and (size := windows.estimate_prompt(request)) > self._real_windows[model]:
-            raise windows.too_long(size, window)
-        body = history.body(request)
+        body, estimate = history.body(request), partial(history.estimate, request)
+        if model in self._real_windows and (size := estimate()) > self._real_windows[model] * windows.FULLEST:
+            raise windows.too_long(size, self._real_windows[model])
         try:
             await watch(self._transport, replace(post, body=body), draft, listener, limits, begun)
             reported = draft.tokens.input if draft.tokens and not target.is_listed else 0
             if guess := windows.window_if_truncated(request, len(body), reported):
                 self._real_windows[model] = guess
-                raise windows.truncated(windows.estimate_prompt(request), reported)
+                raise windows.truncated(estimate_tokens(texts(request)), reported)
             reply = draft.reply(model, window, request)
         except AttemptFailed as failure:
             if failure.kind == "timeout":
                 self._transport.count("provider_timeouts")
-            if draft.was_seen:  # never as an overflow, which the caller would answer by asking again
+            if draft.was_seen and request.is_shown:  # never as an overflow, which is answered by asking again
                 kind = failure.kind if failure.kind == "timeout" else "provider"
                 raise ProviderError(self._reason(target, failure), kind) from None
             raise
         finally:
-            tokens, cost = bill(target, request, draft)
-            if meter and tokens and (reply or cost):
+            tokens, cost = bill(target, draft, estimate)
+            if meter and (draft.size or draft.stop):
                 meter.charge(Usage(tokens, model, window, True, cost), replied=reply is not None)
         calls = [read_json_strings(call, request.tools) for call in reply.calls] if target.is_gemini else reply.calls
-        return replace(reply, calls=calls, native=history.accepted(reply.native), tokens=tokens, cost=cost)
+        native = history.accepted(reply.native, tokens.input)
+        return replace(reply, calls=calls, native=native, tokens=tokens, cost=cost)
 
     def _encoder(self, target: Target, request: Request) -> HistoryEncoder:
         if not request.tools:  # a side request, such as a summary, must not displace the conversation
@@ -211,6 +215,8 @@ class Router:
         if failure.status == 401:
             source = f"{table}.api_key_command" if provider.api_key_command else key_variable(provider, self.environ)
             remedy = f"check {source or f'{table}.api_key_env'}"
+        elif failure.status == 404 and provider.api == "openai-responses" and "model" not in str(failure).lower():
+            remedy = f'if the server has only Chat Completions, set {table}.api = "openai-chat"'
         elif remedy and provider.base_url_env and target.base_url != provider.base_url.strip():
             remedy = remedy.replace("base_url", provider.base_url_env)
         return f"{target.model}: {self._presentable(failure)}" + (f" ({remedy})" if remedy else "")

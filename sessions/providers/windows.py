@@ -4,7 +4,7 @@ Ollama and LM Studio drop the oldest messages of a longer prompt, and say nothin
 window, a longer prompt is not sent, and a reply that counts far fewer tokens than were sent is not believed.
 """
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -14,11 +14,12 @@ from msgspec.structs import replace
 
 from sessions.providers.endpoint import OLLAMA_PORT, host_of, is_local
 from sessions.providers.failures import AttemptFailed
-from sessions.providers.messages import AssistantMessage, Request, UserMessage
+from sessions.providers.messages import Request
 from sessions.providers.response import Post
+from sessions.providers.sizes import texts
 from sessions.providers.wire import Target
 
-CHARACTERS_PER_TOKEN = 3.5
+FULLEST = 0.95  # of a window; the rest covers the error of an estimate
 SMALLEST = 2_048
 LEAST_REPORTED = 512  # a stub that reports a few tokens has dropped nothing: the instructions alone are more
 ASK_SECONDS = 2
@@ -105,10 +106,6 @@ def _entries(answer: object, field: str) -> list[dict[str, Any]]:
     return [entry for entry in entries if isinstance(entry, dict)] if isinstance(entries, list) else []
 
 
-def estimate_prompt(request: Request) -> int:
-    return int(sum(map(len, _texts(request))) / CHARACTERS_PER_TOKEN)
-
-
 def too_long(tokens: int, window: int) -> AttemptFailed:
     message = f"the prompt has about {tokens:,} tokens, and the server's context window is {window:,}"
     return AttemptFailed(message, "overflow", remedy=REMEDY)
@@ -123,17 +120,5 @@ def window_if_truncated(request: Request, body_size: int, reported: int) -> int 
     """A guess at the server's window, if it counted under half of the fewest tokens that the prompt can have."""
     if reported < LEAST_REPORTED or body_size < 6 * reported:
         return None
-    fewest = sum(max(len(words := text.split()), sum(map(len, words)) // 16) for text in _texts(request))
+    fewest = sum(max(len(words := text.split()), sum(map(len, words)) // 16) for text in texts(request))
     return max(1 << (reported - 1).bit_length(), SMALLEST) if fewest > max(2 * reported, SMALLEST) else None
-
-
-def _texts(request: Request) -> Iterator[str]:
-    yield request.system
-    yield msgspec.json.encode(request.tools).decode()
-    for message in request.messages:
-        if isinstance(message, UserMessage):
-            yield from (part for part in message.parts if isinstance(part, str))
-        elif isinstance(message, AssistantMessage):
-            yield from (message.text, *(call.arguments for call in message.calls))
-        else:
-            yield message.output

@@ -13,7 +13,14 @@ from sessions.settings.schema import Effort, ProviderSettings
 
 Json = dict[str, Any]
 Quirk = Literal[
-    "demands_reasoning", "no_user_after_tool", "no_summaries", "no_cache_control", "new_cap_name", "effort_clamped"
+    "demands_reasoning",
+    "no_user_after_tool",
+    "no_summaries",
+    "no_moving_cache",
+    "no_cache_control",
+    "plain_ids",
+    "new_cap_name",
+    "effort_clamped",
 ]
 
 DEFAULT_WINDOW = 128_000
@@ -76,6 +83,7 @@ class Api(Struct, frozen=True):
     items: Callable[[Target, Exchange], Iterator[Json]]
     draft: Callable[[], Draft]
     binds_thinking: bool = False  # to the conversation before it
+    mark_end: Callable[[Target, bytes], bytes] | None = None  # may change the encoding of the last exchange
 
 
 def bearer(key: str | None) -> dict[str, str]:

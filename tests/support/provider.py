@@ -11,6 +11,7 @@ import select
 import socket
 import socketserver
 import threading
+import time
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import urlsplit
 
@@ -35,6 +36,7 @@ class Seen(Conversation):
         self.headers = headers  # looked up in any letter case
         self.raw = raw
         self.port = port  # the client's, which tells one connection from another
+        self.time = time.time()
         self.body = {}
         self.closed = threading.Event()
 

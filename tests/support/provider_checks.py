@@ -163,6 +163,43 @@ def no_user_after_tool(seen):
     require(("tool", "user") not in itertools.pairwise(roles), "Unexpected role 'user' after role 'tool'")
 
 
+def _chat_calls(seen):
+    return [message["tool_calls"] for message in seen.body["messages"] if "tool_calls" in message]
+
+
+def nine_character_ids(seen):
+    """Mistral's."""
+    for call in itertools.chain.from_iterable(_chat_calls(seen)):
+        require(re.fullmatch(r"[a-zA-Z0-9]{9}", call["id"]), "Tool call id must be a-z, A-Z, 0-9, with a length of 9.")
+
+
+def reasoning_with_calls(seen):
+    """DeepSeek's and Kimi's."""
+    for message in seen.body["messages"]:
+        is_bare = "tool_calls" in message and not message.get("reasoning_content")
+        require(not is_bare, "The `reasoning_content` in the thinking mode must be passed back to the API.")
+
+
+def signed_calls(seen):
+    """Gemini's."""
+    for first, *_ in _chat_calls(seen):
+        require("extra_content" in first, "Function call is missing a thought_signature in functionCall parts.")
+
+
+def no_images(seen):
+    require(not seen.images, "Failed to deserialize the JSON body into the target type")
+
+
+# For each, its API, a model's name, and its rules besides those of the API.
+VENDORS = {
+    "claude": ("anthropic", "claude-next", []),
+    "gpt": ("openai-responses", "gpt-next", []),
+    "mistral": ("openai-chat", "devstral", [no_user_after_tool, nine_character_ids]),
+    "deepseek": ("openai-chat", "reasoner", [reasoning_with_calls, no_images]),
+    "google": ("openai-chat", "gemini-next", [signed_calls]),
+}
+
+
 class BoundThinking:
     """Anthropic's rule, that thinking comes back only behind all that it answered. Each thought must be unique."""
 
@@ -173,7 +210,7 @@ class BoundThinking:
     def thought(self):
         """For the reply to the latest request."""
         thought, body = f"thought {len(self._answered)}", self._provider.requests[-1].body
-        self._answered[thought] = body.get("system"), body["messages"]
+        self._answered[thought] = body.get("system"), body.get("messages")
         return thought
 
     def __call__(self, seen):

@@ -177,6 +177,10 @@ def test_a_vendors_base_url_variable_is_used_unless_the_config_has_an_address(pr
     )
 
 
+def test_openais_older_variable_also_keeps_a_gateways_key_from_the_public_api():
+    assert target("openai/x", {"OPENAI_API_BASE": "https://gateway.test/v1"}).base_url == "https://gateway.test/v1"
+
+
 async def test_a_gateways_token_goes_to_the_gateway_as_a_bearer(harness, provider):
     environ = {"ANTHROPIC_BASE_URL": provider.url.removesuffix("/v1"), "ANTHROPIC_AUTH_TOKEN": "gateway-token"}
     harness.router = Router(harness.transport, settings(), environ, "/")

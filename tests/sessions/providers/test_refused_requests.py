@@ -133,6 +133,25 @@ async def test_a_server_that_complains_of_everything_is_not_asked_for_ever(harne
     assert len(provider.requests) <= 20
 
 
+async def test_a_gateway_that_cannot_place_a_cache_breakpoint_gets_one_on_the_last_block(harness, provider):
+    harness.use("anthropic")
+    refusal = Fail(400, "cache_control: Extra inputs are not permitted")
+    provider.script(refusal, Js("1"), Say("a"), Say("b"), refusal)
+    for prompt in ("one", None, "two"):
+        await harness.ask(prompt)
+        blocks = [block for message in harness.sent.body["messages"] for block in message["content"]]
+        assert [block for block in blocks if "cache_control" in block] == blocks[-1:]
+        assert "cache_control" not in harness.sent.body
+    await harness.ask()
+    assert b"cache_control" not in harness.sent.raw and provider.rejections == []
+
+
+async def test_a_gateway_without_the_responses_api_is_told_apart(harness, provider):
+    harness.use("openai-responses")
+    provider.script(Fail(404, "Not Found"), Fail(404, "The model does not exist"))
+    assert ['api = "openai-chat"' in str(await harness.failure()) for _ in range(2)] == [True, False]
+
+
 async def test_an_account_that_may_not_have_summaries_goes_without(harness, provider):
     harness.use("openai-responses", reasoning_effort="low")
     provider.script(Fail(400, "Your organization must be verified to generate reasoning summaries."))

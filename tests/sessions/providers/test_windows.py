@@ -43,6 +43,16 @@ async def test_ollama_is_asked_whatever_is_configured_and_again_after_an_overflo
     assert (await harness.ask(model="ollama/qwen:7b")).context_window == 131_072
 
 
+@pytest.mark.parametrize("dense", ["3.14159 27182 " * 150, "公园散步" * 500], ids=["numbers", "Chinese"])
+async def test_dense_text_that_would_push_the_task_out_of_the_window_is_not_sent(harness, provider, dense):
+    provider.pages = {"/api/ps": {"models": [{"name": "mock", "context_length": 4096}]}}
+    provider.respond = lambda request: Say("ok", input_tokens=2500)
+    harness.use(context_window=None)
+    await harness.ask("the task")
+    await harness.ask("a sentence of plain words " * 80)
+    assert (await harness.failure(dense)).kind == "overflow" and len(provider.requests) == 2
+
+
 async def test_a_configured_or_listed_window_is_not_asked_for(harness, provider):
     await harness.ask()
     harness.use(context_window=None)
