@@ -57,7 +57,7 @@ def test_compaction_keeps_a_tail_and_names_the_variables(turnd, provider, api, t
 def test_a_summary_that_goes_wrong_leaves_the_history_as_it_was(turnd, provider, mishap):
     turnd.configure(IMPATIENT)
     client, session = chatted(turnd, provider)
-    provider.script(mishap or Silent())
+    provider.script(*[mishap or Silent()] * (2 if getattr(mishap, "stall", False) else 1))  # a timeout is tried again
     turn = client.submit(session, "/compact")
     provider.wait_for_requests(4)
     outcome = client.finish(turn) if mishap else client.cancel(session, turn)
