@@ -41,3 +41,24 @@ def validate(message, answers=None):
     elif not method.startswith("_turnd/"):
         is_response = "result" in message
         _validator(_definition_for(method, is_response)).validate(message["result" if is_response else "params"])
+
+
+def tool_calls(client):
+    """The tool calls as an editor has them by now, each with the `statuses` that it has been through."""
+    calls = {}
+    for message in client.messages:
+        update = message["params"]["update"] if message.get("method") == "session/update" else {}
+        if "toolCallId" in update:
+            assert update["sessionUpdate"] == "tool_call" or update["toolCallId"] in calls, "an update to nothing"
+            call = calls.setdefault(update["toolCallId"], {"statuses": []})
+            call.update(update)
+            call["statuses"].append(update["status"])
+    return list(calls.values())
+
+
+def choose(client, request, option):
+    client.write({"id": request["id"], "result": {"outcome": {"outcome": "selected", "optionId": option}}})
+
+
+def said(client, kind="agent_message_chunk"):
+    return "".join(update["content"].get("text", "") for update in client.updates(kind))

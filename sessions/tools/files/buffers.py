@@ -47,8 +47,10 @@ class Buffers:
             return False
         return bool(await self._answer(context, context.editor.write(path, editing.decode(content))))
 
-    def note_saved(self, path: str, *contents: bytes | None) -> None:
-        self._saved[path] = {hash(editing.unmarked(content)) for content in contents if content is not None}
+    def note_saved(self, path: str, content: bytes | None, behind: bytes | None = None) -> None:
+        """`behind` is the text before a change that the editor was not shown. Its buffer may be older still."""
+        earlier = set() if behind is None else self._saved.get(path, set())
+        self._saved[path] = earlier | {hash(editing.unmarked(each)) for each in (content, behind) if each is not None}
 
     def _takes(self, context: ToolContext, path: str, content: bytes) -> bool:
         if is_in_temp(context, path):
