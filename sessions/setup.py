@@ -1,9 +1,13 @@
 """Tells what a session's next turn is set up with."""
 
 from collections.abc import Mapping
+from functools import partial
+
+import trio
 
 from protocol.errors import INVALID_PARAMS, RpcError
 from protocol.setup import DescribeSetup, Setup
+from sessions.agent.inventory import take_inventory
 from sessions.cache.cache import Cache
 from sessions.registry import Registry, normal_workspace
 from sessions.services import Services
@@ -19,6 +23,9 @@ async def describe(
         workspace = project = normal_workspace(wanted.cwd)
     else:
         raise RpcError(INVALID_PARAMS, "give `sessionId` or `cwd`")
-    settings = services.config.resolve(project).settings
     guidance = await services.guidance.current(workspace)
-    return Setup(guidance.commands(), guidance.items(lambda _: False), None, settings.chat.vi_keys)
+    take = partial(take_inventory, services.paths, services.config, guidance, project, services.environ_for(environ))
+    setup = await trio.to_thread.run_sync(take, abandon_on_cancel=True)
+    for item in setup.items:
+        item.name = services.secrets.redact(item.name)  # a hook's command may hold a token
+    return setup

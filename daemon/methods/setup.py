@@ -17,7 +17,7 @@ async def trust(client: Connection, params: Trust) -> Trusted:
     files: list[str] = []
 
     def grant() -> None:
-        files.extend(project_trust.trust(paths, workspace))
+        files.extend(project_trust.trust(paths, workspace, params.digest))
 
     await client.control.reload(partial(project_trust.revoke, paths, workspace) if params.revoke else grant)
     return Trusted(files)

@@ -51,10 +51,10 @@ class Guidance:
         items = []
         for document in self._documents:
             unused = "a rule denies reading it" if document.is_import and is_denied(document.path) else document.unused
-            tokens = 0 if unused else _tokens(document.text)
+            tokens = 0 if unused else tokens_in(document.text)
             items.append(SetupItem("instructions", os.path.basename(document.path), document.path, tokens, unused))
         for prompt in (*self._found, *(each for each in commands.BUILT_IN.values() if each in self.prompts.values())):
-            tokens = 0 if prompt.unused else _tokens(self._listing.get(prompt.name, ""))
+            tokens = 0 if prompt.unused else tokens_in(self._listing.get(prompt.name, ""))
             items.append(SetupItem(prompt.kind, prompt.name, prompt.path, tokens, prompt.unused))
         return items
 
@@ -66,7 +66,7 @@ def _skill_folder(path: str) -> str:
     return parent if parent.endswith(("/.claude/skills", "/.agents/skills")) else folder
 
 
-def _tokens(text: str) -> int:
+def tokens_in(text: str) -> int:
     return round(len(text) / CHARACTERS_PER_TOKEN)
 
 

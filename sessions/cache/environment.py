@@ -6,16 +6,20 @@ The cache creates and closes an environment; the holder of its lock opens and us
 import os
 from collections.abc import Callable, Mapping
 
+from msgspec.structs import replace
+
 from sandbox.types import Limits
 from sessions.agent.history import History
 from sessions.cache.variables import Variables
 from sessions.caller import Caller
+from sessions.hooks.scripts import guarded_files
 from sessions.policy.secret_files import SecretFiles
 from sessions.providers.router import Router
 from sessions.services import Services
 from sessions.session import Session
 from sessions.settings.loader import Resolved
 from sessions.settings.schema import Settings
+from sessions.settings.variables import expand_server
 from sessions.tools.toolbox import Toolbox
 
 
@@ -32,7 +36,8 @@ class Environment:
         self.toolbox = Toolbox(services.tools, session.id, session.record.workspace)
         self.secret_files = SecretFiles(services.secrets)
         self.history = History(session.log)
-        self.reported: set[str] = set()  # the problems with instructions and skills that the user has been told of
+        self._reported: set[str] = set()
+        self.guarded: tuple[str, ...] = ()
         self.stale = False  # a reload came after the config below was resolved
         self._resolved: Resolved | None = None
         self.router: Router | None = None
@@ -46,6 +51,13 @@ class Environment:
     def resolved(self) -> Resolved:
         assert self._resolved is not None
         return self._resolved
+
+    @property
+    def hook_folder(self) -> str:
+        """The project's root or, in a worktree, its counterpart."""
+        record = self.session.record
+        above = os.path.relpath(self.resolved.root, record.project or record.workspace)
+        return os.path.normpath(os.path.join(record.workspace, above))
 
     @property
     def is_open(self) -> bool:
@@ -65,6 +77,7 @@ class Environment:
         if self._resolved is not None:
             return ()
         self._resolved = self._services.config.resolve(self.session.record.project or workspace)
+        self.guarded = guarded_files(self._resolved, self.hook_folder, self._services.paths.home)
         return self._resolved.notices
 
     async def shed_stale_policy(self) -> None:
@@ -74,8 +87,21 @@ class Environment:
             self._resolved, self.stale = None, False
 
     async def prepare_tools(self, caller: Caller) -> list[str]:
-        assert self._resolved is not None
-        return await self.toolbox.prepare(self.settings, self._resolved.extensions, caller.servers)
+        settings, notices = self.settings, []
+        if settings.mcp:
+            environ = {**self._services.environ_for(caller.environ), "CLAUDE_PROJECT_DIR": self.hook_folder}
+            expanded = {name: expand_server(server, environ) for name, server in settings.mcp.items()}
+            settings = replace(settings, mcp={name: server for name, (server, _) in expanded.items()})
+            for name, (_, unset) in expanded.items():
+                if unset and self.is_news(notice := f"The MCP server {name} needs {', '.join(unset)}: it is not set."):
+                    notices.append(notice)
+        return notices + await self.toolbox.prepare(settings, self.resolved.extensions, caller.servers)
+
+    def is_news(self, problem: str) -> bool:
+        """True once for each problem, so that the user is not told of it at every turn."""
+        is_new = problem not in self._reported
+        self._reported.add(problem)
+        return is_new
 
     def router_for(self, model: str, environ: Mapping[str, str], notify: Callable[[str], None]) -> Router:
         router, settings = self.router, self.settings

@@ -30,7 +30,7 @@ class ToolUse:
         self.function = function
         self._given = arguments
         self.name = TOOL_NAMES.get(function, function)
-        self.aliases = [self.name, function]
+        self.aliases = [self.name, function, *(["Task"] if function == "task" else [])]
         if isinstance(arguments, dict):
             named = arguments
         elif function == "mcp":

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct, inspect
 
 from sessions.settings.files import RawTable
-from sessions.settings.schema import Hook, Settings
+from sessions.settings.schema import Hook, McpOauth, Settings
 
 Place = tuple[str | int, ...]
 Fault = tuple[Place, str]
@@ -42,6 +42,8 @@ def schema_faults(tables: RawTable) -> Iterator[Fault]:
 
 
 def _faults(value: object, kind: Any, at: Place) -> Iterator[Fault]:
+    if kind == McpOauth | None:
+        kind = McpOauth
     is_struct = isinstance(kind, type) and issubclass(kind, Struct)
     if kind == tuple[Hook, ...]:
         if not isinstance(value, list):

@@ -1,20 +1,23 @@
-"""Resolves the settings for a workspace: built-in providers, then the user's file, then a trusted project's.
+"""Resolves the settings for a workspace: built-in providers, then the user's file, then the project's files.
 
-Nothing of a project is used, or even parsed, unless every one of its files is as it was when it was trusted.
+Of a project, only Claude Code's deny rules are used without trust, since they can only narrow.
 """
 
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from protocol.paths import Paths
+from sessions.settings import claude
 from sessions.settings.builtin import BUILTIN_PROVIDERS
 from sessions.settings.errors import SettingsError
 from sessions.settings.faults import spell
 from sessions.settings.files import MAX_CONFIG_BYTES, RawTable, parse_toml, read_file
-from sessions.settings.merge import DENY, Key, merge
-from sessions.settings.project import Project, config_path, find_project, read_project, read_record
+from sessions.settings.foreign import Skipped
+from sessions.settings.merge import Key, adds_up, merge
+from sessions.settings.project import SERVERS_FILE, Project, find_parts, folders_of, read_project, read_record
 from sessions.settings.schema import Settings
 from sessions.settings.validation import validate
 
@@ -23,11 +26,20 @@ __all__ = ["Config", "Origin", "Resolved", "SettingsError", "over_builtins"]
 HIDDEN = "[hidden]"
 
 
+class Layer(msgspec.Struct, frozen=True):
+    """What one file adds."""
+
+    source: str
+    tables: RawTable = {}
+    skipped: Sequence[Skipped] = ()
+
+
 class Resolved(msgspec.Struct, frozen=True):
     settings: Settings
-    extensions: Mapping[str, bytes] = {}  # the trusted project's, by path: the bytes that were checked
-    notices: tuple[str, ...] = ()
-    guarded: tuple[str, ...] = ()  # files that act outside the jail, so that changing them always asks
+    root: str  # the folder of the trusted project's `.turnd`, or else the workspace
+    layers: Sequence[Layer]  # the user's file first
+    extensions: Mapping[str, bytes]  # the trusted project's, by path: the bytes that were checked
+    notices: tuple[str, ...]
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -49,76 +61,96 @@ class Config:
         self.settings = validate(paths.config, over_builtins(self._user))
 
     def resolve(self, workspace: str) -> Resolved:
-        project, notices = self._trusted_project(workspace)
-        resolved = Resolved(self.settings) if project is None else self.with_project(project)
-        return Resolved(resolved.settings, resolved.extensions, resolved.notices + notices)
+        root, extensions = workspace, {}
+        layers = list(self._claude_layers(workspace))
+        notices = [_skipping(each, skip) for each in layers for skip in each.skipped if skip.name.endswith(".json")]
+        for place in find_parts(self._paths, workspace):
+            project, notice = self._trusted(place)
+            notices += filter(None, [notice])
+            if project is not None:
+                layers.append(layer := layer_of(project))
+                notices += (_skipping(layer, skipped) for skipped in layer.skipped)
+                if not place.endswith(SERVERS_FILE):
+                    root, extensions = os.path.dirname(place), project.extensions
+        everything = [Layer(self._paths.config, self._user), *layers]
+        return Resolved(self.with_layers(layers), root, everything, extensions, tuple(notices))
 
-    def with_project(self, project: Project) -> Resolved:
-        """The settings with this project's laid over them, whether or not it is trusted."""
-        tables, notices = _project_tables(project)
-        settings = validate(config_path(project.folder), merge(over_builtins(self._user), tables))
-        return Resolved(settings, project.extensions, notices)
+    def with_layers(self, layers: Sequence[Layer]) -> Settings:
+        """Only the last may have faults: the others are translations, which hold nothing but valid parts."""
+        if not any(layer.tables for layer in layers):
+            return self.settings
+        tables = over_builtins(self._user)
+        for layer in layers:
+            if layer.source.endswith(SERVERS_FILE):  # whole, or the user's token could go to the project's URL
+                tables["mcp"] = tables.get("mcp", {}) | layer.tables.get("mcp", {})
+            else:
+                tables = merge(tables, layer.tables)
+        return validate(layers[-1].source, tables)
 
     def explain(self, workspace: str) -> list[Origin]:
-        """Each value in effect and where it came from. Deny rules have one entry for each file that adds some."""
-        settings = self.settings
-        layers = {"built-in": over_builtins({}), self._paths.config: self._user}
-        project, _ = self._trusted_project(workspace)
-        if project is not None:
-            settings = self.with_project(project).settings
-            layers[config_path(project.folder)] = _project_tables(project)[0]
-        given = {source: dict(_leaves(tables)) for source, tables in layers.items()}
+        """Each value in effect and where it came from. Deny rules and hooks have one entry for each file."""
+        resolved = self.resolve(workspace)
+        given = {layer.source: dict(leaves(layer.tables)) for layer in resolved.layers}
+        given = {"built-in": dict(leaves(over_builtins({}))), **given}
         origins = []
-        for key, value in _leaves(msgspec.to_builtins(settings)):
+        for key, value in leaves(msgspec.to_builtins(resolved.settings)):
             sources = [source for source, values in given.items() if key in values]
-            if key == DENY and sources:
+            if adds_up(key) and sources:
                 origins += [Origin(spell(key), given[source][key], source) for source in sources]
             elif value is not None:
                 shown = HIDDEN if value and _may_be_secret(key) else value
                 origins.append(Origin(spell(key), shown, sources[-1] if sources else "default"))
         return origins
 
-    def _trusted_project(self, workspace: str) -> tuple[Project | None, tuple[str, ...]]:
-        folder = find_project(self._paths, workspace)
-        if folder is None:
-            return None, ()
+    def _claude_layers(self, workspace: str) -> Iterator[Layer]:
+        folders = folders_of(self._paths, workspace)
+        for folder in folders:
+            for path in filter(os.path.lexists, (f"{folder}/{name}" for name in claude.SETTINGS_FILES)):
+                found = claude.read_settings(path, "" if folder == folders[-1] else folder, only_deny=True)
+                yield Layer(path, {"permissions": {"deny": found.deny}} if found.deny else {}, found.skipped)
+
+    def _trusted(self, place: str) -> tuple[Project | None, str | None]:
+        """Nothing of a part is used, or even parsed, unless each of its files is as it was when it was trusted."""
         remedy = "Read its files, then run `turnd trust`."
-        trusted = read_record(self._paths).get(folder)
+        trusted = read_record(self._paths).get(place)
         if trusted is None:
-            return None, (f"{folder} is ignored because it is not trusted. {remedy}",)
+            return None, f"{place} is ignored because it is not trusted. {remedy}"
         try:
-            project = read_project(folder)
+            project = read_project(place)
             changes = ", ".join(sorted({name for name, _ in project.digests().items() ^ trusted.files.items()}))
         except SettingsError as error:
             changes = str(error)
         if not changes:
-            return project, ()
-        notice = f"{folder} is ignored because it has changed since it was trusted ({changes}). {remedy}"
+            return project, None
+        notice = f"{place} is ignored because it has changed since it was trusted ({changes}). {remedy}"
         if not trusted.deny:
-            return None, (notice,)
+            return None, notice
         remnant = b"permissions.deny = " + msgspec.json.encode(trusted.deny)  # a JSON list of strings is TOML
-        return Project(folder, remnant, {}), (f"{notice} The deny rules that it had then still hold.",)
+        return Project(place, remnant, {}), f"{notice} The deny rules that it had then still hold."
 
 
-def _project_tables(project: Project) -> tuple[RawTable, tuple[str, ...]]:
-    """The project's config without the keys that hold for the whole daemon, and a notice for each of those."""
-    path = config_path(project.folder)
+def layer_of(project: Project) -> Layer:
+    path = project.config_path
+    if path.endswith(SERVERS_FILE):
+        found = claude.read_servers(path, project.config)
+        return Layer(path, {"mcp": found.servers} if found.servers else {}, found.skipped)
     tables = parse_toml(path, project.config or b"")
-    dropped = []
-    if tables.pop("cache", None) is not None:
-        dropped.append("[cache]")
-    if tables.pop("limits", None) is not None:
-        dropped.append("[limits]")
+    dropped = [f"[{name}]" for name in ("cache", "limits") if tables.pop(name, None) is not None]
     if isinstance(turns := tables.get("turns"), dict) and turns.pop("drain_ms", None) is not None:
         dropped.append("turns.drain_ms")
-    reason = "is ignored: it holds for the whole daemon, so only your own config.toml can set it."
-    return tables, tuple(f"{path}: {key} {reason}" for key in dropped)
+    reason = "it holds for the whole daemon, so only your own config.toml can set it"
+    return Layer(path, tables, [Skipped("settings", key, reason) for key in dropped])
 
 
-def _leaves(table: RawTable, at: Key = ()) -> Iterator[tuple[Key, Any]]:
+def _skipping(layer: Layer, skipped: Skipped) -> str:
+    what = layer.source if layer.source.endswith(f"/{skipped.name}") else f"{layer.source}: {skipped.name}"
+    return f"{what} is ignored: {skipped.reason}."
+
+
+def leaves(table: RawTable, at: Key = ()) -> Iterator[tuple[Key, Any]]:
     for name, value in table.items():
         if isinstance(value, dict):
-            yield from _leaves(value, (*at, name))
+            yield from leaves(value, (*at, name))
         else:
             yield (*at, name), value
 

@@ -1,4 +1,6 @@
-"""Finds and reads a project's `.turnd` folder, and keeps the record of what was trusted.
+"""Finds and reads the parts of a project that need trust, and keeps the record of what was trusted.
+
+The parts are the `.turnd` folder and `.mcp.json`. Each is trusted by itself, so a new server disables no hook.
 
 A project's files are read once, and those same bytes are digested and then used: nothing can change in between.
 """
@@ -16,6 +18,7 @@ from sessions.settings.errors import SettingsError
 from sessions.settings.files import MAX_CONFIG_BYTES, read_file
 from sessions.workspace.repository import folders_from_root
 
+SERVERS_FILE = "/.mcp.json"
 MAX_EXTENSIONS = 64
 MAX_FOLDER_ENTRIES = 1024
 MAX_PROJECT_BYTES = 4 << 20
@@ -30,29 +33,46 @@ class TrustEntry(msgspec.Struct, frozen=True):
 
 
 class Project(msgspec.Struct, frozen=True):
-    folder: str
+    """One part, as it was read."""
+
+    place: str
     config: bytes | None
     extensions: dict[str, bytes]
 
+    @property
+    def config_path(self) -> str:
+        return config_path(self.place)
+
     def files(self) -> Mapping[str, bytes]:
-        return self.extensions if self.config is None else {config_path(self.folder): self.config, **self.extensions}
+        return self.extensions if self.config is None else {self.config_path: self.config, **self.extensions}
 
     def digests(self) -> Digests:
-        return {
-            os.path.relpath(path, self.folder): hashlib.sha256(content).hexdigest()
-            for path, content in self.files().items()
-        }
+        folder = os.path.dirname(self.config_path)
+        return {os.path.relpath(path, folder): hashlib.sha256(data).hexdigest() for path, data in self.files().items()}
 
 
-def config_path(folder: str) -> str:
-    return os.path.join(folder, "config.toml")
+def config_path(place: str) -> str:
+    return place if place.endswith(SERVERS_FILE) else os.path.join(place, "config.toml")
+
+
+def folders_of(paths: Paths, workspace: str) -> list[str]:
+    """From the repository's root down to the workspace. What other agents keep in the home folder is no project's."""
+    directory, home = os.path.realpath(workspace), os.path.realpath(paths.home)
+    return [folder for folder in folders_from_root(directory) or [directory] if folder != home]
+
+
+def find_parts(paths: Paths, workspace: str) -> list[str]:
+    """The nearest of each, in the workspace or, inside a repository, up to its root. The later outranks the earlier."""
+    directory = os.path.realpath(workspace)
+    nearest_first = (folders_from_root(directory) or [directory])[::-1]
+    servers = filter(os.path.lexists, (folder + SERVERS_FILE for folder in nearest_first))
+    own = filter(None, (_project_in(paths, folder) for folder in nearest_first))
+    return [*islice(servers, 1), *islice(own, 1)]
 
 
 def find_project(paths: Paths, workspace: str) -> str | None:
-    """The workspace's `.turnd` folder or, inside a repository, the nearest one up to the repository's root."""
-    directory = os.path.realpath(workspace)
-    candidates = reversed(folders_from_root(directory) or [directory])
-    return next(filter(None, (_project_in(paths, candidate) for candidate in candidates)), None)
+    """The `.turnd` folder."""
+    return next((place for place in find_parts(paths, workspace) if not place.endswith(SERVERS_FILE)), None)
 
 
 def _project_in(paths: Paths, directory: str) -> str | None:
@@ -63,6 +83,8 @@ def _project_in(paths: Paths, directory: str) -> str | None:
 
 
 def read_project(folder: str) -> Project:
+    if folder.endswith(SERVERS_FILE):
+        return Project(folder, read_file(folder, MAX_CONFIG_BYTES), {})
     extensions = {}
     size = 0
     for path in _extension_paths(os.path.join(folder, "extensions")):
@@ -93,7 +115,7 @@ def record_path(paths: Paths) -> str:
 
 
 def read_record(paths: Paths) -> dict[str, TrustEntry]:
-    """What each trusted `.turnd` folder held when it was trusted."""
+    """What each trusted part held when it was trusted."""
     path = record_path(paths)
     content = read_file(path, MAX_RECORD_BYTES)
     try:

@@ -1,9 +1,9 @@
 """Fires a turn's hooks, and acts on what they answer. A hook may spare an approval; it never lifts a denial."""
 
 import os
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from copy import copy
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -30,13 +30,22 @@ MODES = {"plan": "plan", "ask": "default", "auto": "acceptEdits", "yolo": "bypas
 Result = TypeVar("Result")
 
 
-async def _fire(
-    services: Services, turn: Turn, settings: Settings, root: str, hooks: Sequence[Hook], event: str, **fields: Any
-) -> Answer:
-    """`root` is the project's folder in the original checkout. In a worktree, hooks run in its counterpart."""
+class Hooked(NamedTuple):
+    """What hooks need of an environment. They may outlast it."""
+
+    settings: Settings
+    root: str  # in the original checkout, where a worktree's own changes to a script cannot reach
+    cwd: str
+
+    @classmethod
+    def of(cls, environment: Environment, settings: Settings) -> "Hooked":
+        return cls(settings, environment.resolved.root, environment.hook_folder)
+
+
+async def _fire(services: Services, turn: Turn, where: Hooked, hooks: list[Hook], event: str, **fields: Any) -> Answer:
+    settings, root, cwd = where
     record, keys = turn.session.record, settings.key_variables() - set(settings.permissions.pass_env)
     environ = services.environ_for(turn.caller.environ if turn.caller else None)
-    cwd = os.path.normpath(os.path.join(record.workspace, os.path.relpath(root, record.project or record.workspace)))
     variables = {name: value for name, value in environ.items() if name not in keys}
     payload = {
         "session_id": turn.root.session.id,
@@ -53,20 +62,23 @@ async def _fire(
 
 def notify(services: Services, environment: Environment | None, turn: Turn, what: str, detail: str) -> None:
     """Fire `Notification` for a turn that needs a person, or has ended. Nothing waits for it."""
-    if environment is None or turn.parent or not (settings := environment.settings).hooks.Notification:
+    if environment is None or turn.parent or not environment.is_open or not environment.settings.hooks.Notification:
         return
+    if not (turn.talks_to_model or turn.requests):
+        return
+    where = Hooked.of(environment, environment.settings)
     opened = [entry.event for entry in turn.requests.values()]
     is_approval = any(isinstance(request, events.RequestOpened) and request.action for request in opened)
     kind = "permission_prompt" if is_approval else "elicitation_dialog" if opened else "idle_prompt"
     fields = {"message": services.secrets.redact(f"{what}: {detail}"), "title": "turnd", "notification_type": kind}
 
-    async def fire(hooks: list[Hook], root: str) -> None:
-        for notice in (await _fire(services, turn, settings, root, hooks, "Notification", **fields)).notices:
+    async def fire(hooks: list[Hook]) -> None:
+        for notice in (await _fire(services, turn, where, hooks, "Notification", **fields)).notices:
             if not turn.session.deleted:
                 turn.session.log.append(None, events.Notice(notice))
 
-    if hooks := matching(settings.hooks.Notification, [kind]):
-        services.spawn(fire, hooks, turn.session.record.project or turn.session.record.workspace)
+    if hooks := matching(where.settings.hooks.Notification, [kind]):
+        services.spawn(fire, hooks)
 
 
 class TurnHooks:
@@ -75,7 +87,7 @@ class TurnHooks:
         self._shared = shared
         self._turn = shared.turn
         self._hooks = shared.settings.hooks
-        self._root = self._turn.session.record.project or self._turn.session.record.workspace
+        self._environment = environment
         self._stops_blocked = 0
         self._halt: str | None = None
 
@@ -173,7 +185,8 @@ class TurnHooks:
     async def _fire(self, hooks: list[Hook], event: str, **fields: Any) -> Answer:
         shared = self._shared
         await shared.make_durable()
-        answer = await _fire(shared.services, self._turn, shared.settings, self._root, hooks, event, **fields)
+        where = Hooked.of(self._environment, shared.settings)
+        answer = await _fire(shared.services, self._turn, where, hooks, event, **fields)
         self._halt = self._halt or answer.halt
         for notice in answer.notices:
             self._turn.root.notify(notice)

@@ -33,7 +33,7 @@ class TurnSetup:
         self._told: dict[str, int] = {}  # subfolders' instructions, and the step at which each was sent
         self.hooks = TurnHooks(shared, environment)
         policy = shared.policy()
-        policy.readable, policy.guarded = guidance.readable, environment.resolved.guarded
+        policy.readable, policy.guarded = guidance.readable, environment.guarded
 
     def system_prompt(self) -> str:
         for problem in self._guidance.problems:
@@ -127,8 +127,7 @@ class TurnSetup:
         return self._shared.policy().read(os.path.realpath(path), path).verdict == "deny"
 
     def _report(self, problem: str) -> None:
-        if problem not in self._environment.reported and self._turn.parent is None:
-            self._environment.reported.add(problem)
+        if self._turn.parent is None and self._environment.is_news(problem):
             self._turn.notify(problem)
 
 
