@@ -12,6 +12,7 @@ class DescribeSetup(Wire):
 
     session_id: str | None = None
     cwd: str | None = None
+    only_commands: bool = False  # which is quicker, since it reads no other agent's settings
 
 
 class CommandInfo(Wire, omit_defaults=False):

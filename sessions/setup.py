@@ -7,7 +7,7 @@ import trio
 
 from protocol.errors import INVALID_PARAMS, RpcError
 from protocol.setup import DescribeSetup, Setup
-from sessions.agent.inventory import take_inventory
+from sessions.agent.inventory import commands_of, take_inventory
 from sessions.cache.cache import Cache
 from sessions.registry import Registry, normal_workspace
 from sessions.services import Services
@@ -24,6 +24,10 @@ async def describe(
     else:
         raise RpcError(INVALID_PARAMS, "give `sessionId` or `cwd`")
     guidance = await services.guidance.current(workspace)
+    if wanted.only_commands:
+        resolved = services.config.resolve(project)
+        commands = commands_of(services.paths, resolved, guidance, services.environ_for(environ))
+        return Setup(commands, [], None, resolved.settings.chat.vi_keys)
     take = partial(take_inventory, services.paths, services.config, guidance, project, services.environ_for(environ))
     setup = await trio.to_thread.run_sync(take, abandon_on_cancel=True)
     for item in setup.items:

@@ -28,6 +28,7 @@ class Guidance:
         instructions.add_users(paths)
         for folder in folders:
             instructions.add_folder(folder, self.root)
+            instructions.add_rules(folder, self.root)
         self._documents = instructions.documents
         found = skills.Prompts(self.sources, paths, folders)
         self._found, self._listing = found.found, found.listing()

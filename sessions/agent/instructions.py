@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from msgspec import Struct
 
@@ -13,6 +14,8 @@ RIVALS = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")  # a folder's first is 
 LOCAL = "CLAUDE.local.md"
 MAX_HOPS = 4
 MAX_IMPORTS = 200
+MAX_RULES = 200
+SCOPED = re.compile(r"---[^\S\n]*\n(?:(?!---).*\n)*?paths[ \t]*:")
 MAX_TOTAL_CHARACTERS = 4 * MAX_CHARACTERS
 CODE = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|``[^\n]+?``|`[^`\n]+`", re.MULTILINE | re.DOTALL)
 IMPORT = re.compile(r"(?<![^\s(])@((?:\\ |[^\s\0])+)")
@@ -23,7 +26,7 @@ class Document(Struct, frozen=True):
     text: str = ""  # with a heading that says where it is from
     unused: str | None = None
     is_fault: bool = False  # the user is told at once why it is unused
-    is_import: bool = False
+    is_import: bool = False  # or a link
 
 
 class Instructions:
@@ -40,6 +43,19 @@ class Instructions:
     def add_users(self, paths: Paths) -> None:
         rivals = (f"{paths.config_dir}/AGENTS.md", f"{paths.home}/.claude/CLAUDE.md", f"{paths.home}/.codex/AGENTS.md")
         self._add_first(rivals, "The user's own instructions", None)
+        self.add_rules(paths.home, None, "The user's own instructions")
+
+    def add_rules(self, folder: str, root: str | None, heading: str = "The project's instructions") -> None:
+        rules = f"{folder}/.claude/rules"
+        try:
+            found = [path for _, path in islice(self._sources.markdown_in(rules), MAX_RULES + 1)]
+            if len(found) > MAX_RULES:
+                raise Unusable(f"it has more than {MAX_RULES} files")
+        except Unusable as reason:
+            self.documents.append(Document(rules, unused=str(reason), is_fault=True))
+            return
+        for path in found:
+            self._add(path, heading, root, is_rule=True)
 
     def add_folder(self, folder: str, root: str, heading: str = "The project's instructions") -> None:
         self._add_first([os.path.join(folder, name) for name in RIVALS], heading, root)
@@ -53,7 +69,7 @@ class Instructions:
                 self.documents += [Document(path, unused=f"{used} is used in its place") for path in rest]
                 return
 
-    def _add(self, path: str, heading: str, root: str | None, hops: int = 0) -> bool:
+    def _add(self, path: str, heading: str, root: str | None, hops: int = 0, *, is_rule: bool = False) -> bool:
         """Returns whether the file has anything to say."""
         if (real := os.path.realpath(path)) in self._taken:
             return True
@@ -66,12 +82,12 @@ class Instructions:
         except Unusable as reason:
             self.documents.append(Document(path, unused=str(reason), is_fault=True))
             return False
-        if not text:
-            self.documents.append(Document(path, unused="it is empty"))
+        if not text or (is_rule and SCOPED.match(text)):
+            self.documents.append(Document(path, unused="it has `paths`, which turnd lacks" if text else "it is empty"))
             return False
         self._taken.add(real)
         self._room -= len(text)
-        self.documents.append(Document(path, f"{heading}, from {path}:\n\n{text}", is_import=hops > 0))
+        self.documents.append(Document(path, f"{heading}, from {path}:\n\n{text}", is_import=hops > 0 or real != path))
         for imported in self._imported(text, os.path.dirname(real)):
             self._imports += 1
             if self._imports == MAX_IMPORTS + 1:

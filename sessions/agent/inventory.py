@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 
 from protocol.paths import Paths
-from protocol.setup import Setup, SetupItem, TrustOffer
+from protocol.setup import CommandInfo, Setup, SetupItem, TrustOffer
 from sessions.agent.guidance import Guidance, tokens_in
 from sessions.policy.policy import Policy
 from sessions.settings import takeover, trust
@@ -12,8 +12,8 @@ from sessions.settings.errors import SettingsError
 from sessions.settings.files import RawTable
 from sessions.settings.loader import Config, Layer, Resolved, layer_of
 from sessions.settings.project import config_path, find_parts, read_project
-from sessions.settings.schema import Settings
-from sessions.settings.variables import expand_server
+from sessions.settings.variables import expand_servers
+from sessions.tools.mcp.prompts import known_commands
 
 NOT_IMPORTED = "it is another agent's; `turnd import` takes it over"
 NOT_TRUSTED = "it is not trusted; see `turnd trust`"
@@ -26,7 +26,13 @@ def take_inventory(paths: Paths, config: Config, guidance: Guidance, project: st
     items = guidance.items(lambda path: policy.read(os.path.realpath(path), path).verdict == "deny")
     items += [*_in_effect(resolved, environ), *_untrusted(paths, project)]
     items += [item for item in _not_imported(paths, project) if item not in items]
-    return Setup(guidance.commands(), items, _offer(paths, project), resolved.settings.chat.vi_keys)
+    commands = commands_of(paths, resolved, guidance, environ)
+    return Setup(commands, items, _offer(paths, project), resolved.settings.chat.vi_keys)
+
+
+def commands_of(paths: Paths, resolved: Resolved, guidance: Guidance, environ: Mapping[str, str]) -> list[CommandInfo]:
+    servers, _ = expand_servers(resolved.settings.mcp, environ, resolved.root)
+    return guidance.commands() + known_commands(paths, servers)
 
 
 def _offer(paths: Paths, project: str) -> TrustOffer | None:
@@ -38,21 +44,19 @@ def _offer(paths: Paths, project: str) -> TrustOffer | None:
 
 def _in_effect(resolved: Resolved, environ: Mapping[str, str]) -> Iterator[SetupItem]:
     sources = {name: layer.source for layer in resolved.layers for name in layer.tables.get("mcp", {})}
+    _, lacking = expand_servers(resolved.settings.mcp, environ, resolved.root)
     for layer in resolved.layers:
         if layer.tables:
             yield SetupItem("settings", os.path.basename(layer.source), layer.source)
         for item in _items(layer, None):
             if item.kind == "server" and not item.unused:
-                item.unused = _server_problem(item, sources[item.name], resolved.settings, environ)
-                item.tokens = 0 if item.unused else max(1, tokens_in(item.name))
+                if sources[item.name] != item.source:
+                    item.unused = f"{sources[item.name]} has the same name"
+                elif item.name in lacking:
+                    item.unused = f"it {lacking[item.name]}"
+                else:
+                    item.tokens = max(1, tokens_in(item.name))  # until it is used, the model gets its name alone
             yield item
-
-
-def _server_problem(item: SetupItem, winner: str, settings: Settings, environ: Mapping[str, str]) -> str | None:
-    if winner != item.source:
-        return f"{winner} has the same name"
-    _, unset = expand_server(settings.mcp[item.name], {**environ, "CLAUDE_PROJECT_DIR": "."})
-    return f"it needs {', '.join(unset)}: it is not set" if unset else None
 
 
 def _untrusted(paths: Paths, project: str) -> Iterator[SetupItem]:

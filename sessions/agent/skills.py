@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -52,33 +53,26 @@ class Prompts:
         ]
         for folder, own, root in (*places, (paths.home, paths.config_dir, None)):
             for skills in (f"{folder}/.agents/skills", f"{folder}/.claude/skills"):
-                self._add_skills(skills, root)
+                with self._reading("skill", skills):
+                    self._add_skills(skills, root)
             for commands in (f"{own}/commands", f"{folder}/.claude/commands"):
-                for name, path in self._command_files(commands):
-                    self._add("command", name, path, root)
+                with self._reading("command", commands):
+                    for name, path in sources.markdown_in(commands):
+                        self._add("command", name, path, root)
 
     def _add_skills(self, folder: str, root: str | None) -> None:
-        for name in self._names_in("skill", folder):
+        for name in self._sources.names_in(folder):
             if self._sources.exists(path := f"{folder}/{name}/SKILL.md"):
                 self._add("skill", name, path, root)
             elif os.path.isdir(f"{folder}/{name}"):
                 self.found.append(Prompt("skill", name, f"{folder}/{name}", unused="it has no SKILL.md"))
 
-    def _command_files(self, folder: str, prefix: str = "") -> Iterator[tuple[str, str]]:
-        for name in self._names_in("command", folder):
-            if name.endswith(".md"):
-                yield prefix + name.removesuffix(".md"), f"{folder}/{name}"
-            elif prefix.count(":") < 2:
-                yield from self._command_files(f"{folder}/{name}", f"{prefix}{name}:")
-
-    def _names_in(self, kind: Kind, folder: str) -> list[str]:
+    @contextmanager
+    def _reading(self, kind: Kind, folder: str) -> Iterator[None]:
         try:
-            if len(names := self._sources.names_in(folder)) > MAX_PROMPTS:
-                raise Unusable(f"it has more than {MAX_PROMPTS} entries")
+            yield
         except Unusable as reason:
             self.found.append(Prompt(kind, os.path.basename(folder), folder, unused=str(reason), is_fault=True))
-            return []
-        return names
 
     def _add(self, kind: Kind, name: str, path: str, root: str | None) -> None:
         if (real := os.path.realpath(path)) in self._files:  # one folder is often a link to the other
@@ -131,7 +125,8 @@ def _parse(kind: Kind, name: str, path: str, text: str) -> Prompt:
         body,
         hint=_line(fields, "argument-hint"),
         arguments=names.split() if isinstance(names, str) else [each for each in names if isinstance(each, str)],
-        for_model=kind == "skill" and _line(fields, "disable-model-invocation").lower() not in ("true", "yes", "on", "1"),
+        for_model=kind == "skill"
+        and _line(fields, "disable-model-invocation").lower() not in ("true", "yes", "on", "1"),
         for_user=_line(fields, "user-invocable").lower() not in ("false", "no", "off", "0"),
     )
 

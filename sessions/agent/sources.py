@@ -2,12 +2,15 @@
 
 import os
 import time
+from collections.abc import Iterator
 
 from sessions.policy.policy import is_within
 from sessions.settings.errors import SettingsError
 from sessions.settings.files import read_file
 
 MAX_CHARACTERS = 64_000
+MAX_ENTRIES = 500  # of one folder
+MAX_TOTAL_ENTRIES = 4_000
 CLOCK_TICK_NS = 20_000_000  # a second change within one tick of the kernel's clock leaves a file's times as they were
 
 Stamp = tuple[int, int, int]
@@ -30,6 +33,7 @@ class Sources:
         self._stamps: dict[str, Stamp] = {}
         self._missing: set[str] = set()
         self._too_recent = False
+        self._entries = 0
 
     def have_changed(self) -> bool:
         if self._too_recent or any(os.access(path, os.F_OK) for path in self._missing):
@@ -46,11 +50,23 @@ class Sources:
 
     def names_in(self, folder: str) -> list[str]:
         try:
-            return sorted(name for name in os.listdir(folder) if name[0] != ".") if self.exists(folder) else []
+            names = sorted(name for name in os.listdir(folder) if name[0] != ".") if self.exists(folder) else []
         except NotADirectoryError:
             return []
         except OSError as error:
             raise Unusable(f"it cannot be read: {error.strerror}") from None
+        self._entries += len(names)
+        if len(names) > MAX_ENTRIES or self._entries > MAX_TOTAL_ENTRIES:  # links can make a small tree endless
+            raise Unusable(f"it has more than {MAX_ENTRIES} entries, or comes after {MAX_TOTAL_ENTRIES:,} in all")
+        return names
+
+    def markdown_in(self, folder: str, prefix: str = "") -> Iterator[tuple[str, str]]:
+        """Each file's name and path, two folders deep. `git/sync.md` is named `git:sync`."""
+        for name in self.names_in(folder):
+            if name.endswith(".md"):
+                yield prefix + name.removesuffix(".md"), f"{folder}/{name}"
+            elif prefix.count(":") < 2:
+                yield from self.markdown_in(f"{folder}/{name}", f"{prefix}{name}:")
 
     def text(self, path: str, within: str | None, limit: int = MAX_CHARACTERS) -> str:
         """A project's file stays `within` its root: a clone must not send the user's other files to the provider."""

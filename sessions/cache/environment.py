@@ -19,7 +19,7 @@ from sessions.services import Services
 from sessions.session import Session
 from sessions.settings.loader import Resolved
 from sessions.settings.schema import Settings
-from sessions.settings.variables import expand_server
+from sessions.settings.variables import expand_servers
 from sessions.tools.toolbox import Toolbox
 
 
@@ -89,12 +89,10 @@ class Environment:
     async def prepare_tools(self, caller: Caller) -> list[str]:
         settings, notices = self.settings, []
         if settings.mcp:
-            environ = {**self._services.environ_for(caller.environ), "CLAUDE_PROJECT_DIR": self.hook_folder}
-            expanded = {name: expand_server(server, environ) for name, server in settings.mcp.items()}
-            settings = replace(settings, mcp={name: server for name, (server, _) in expanded.items()})
-            for name, (_, unset) in expanded.items():
-                if unset and self.is_news(notice := f"The MCP server {name} needs {', '.join(unset)}: it is not set."):
-                    notices.append(notice)
+            environ = self._services.environ_for(caller.environ)
+            servers, lacking = expand_servers(settings.mcp, environ, self.resolved.root)
+            settings = replace(settings, mcp=servers)
+            notices = list(filter(self.is_news, (f"The MCP server {name} {what}." for name, what in lacking.items())))
         return notices + await self.toolbox.prepare(settings, self.resolved.extensions, caller.servers)
 
     def is_news(self, problem: str) -> bool:

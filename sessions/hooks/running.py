@@ -11,6 +11,7 @@ from typing import Any, Literal
 import msgspec
 import trio
 
+from sessions.memory_file import memory_file
 from sessions.settings.schema import Hook
 
 OUTPUT_BYTES = 4 << 20  # enough for an `updatedInput` with a file in it
@@ -80,7 +81,7 @@ async def run_hooks(hooks: Sequence[Hook], payload: dict[str, Any], cwd: str, en
 async def _run(hook: Hook, stdin: bytes, cwd: str, environ: Mapping[str, str], result: Exit) -> None:
     shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
     try:
-        with open(os.memfd_create("hook"), "w+b") as file:  # unlike a pipe, it waits for nobody to read it
+        with open(memory_file("hook"), "w+b") as file:  # unlike a pipe, it waits for nobody to read it
             file.write(stdin)
             file.seek(0)
             process = await trio.lowlevel.open_process(

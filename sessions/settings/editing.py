@@ -72,8 +72,11 @@ def add_to_config(path: str, additions: RawTable) -> None:
         wanted = parse_toml(path, before)
         for section, table in additions.items():
             for key, value in table.items():
-                had = wanted.setdefault(section, {}).get(key)
-                wanted[section][key] = had + value if had else value
+                try:
+                    had = wanted.setdefault(section, {}).get(key)
+                    wanted[section][key] = had + value if had else value
+                except (AttributeError, TypeError):
+                    raise SettingsError(f"{path}: {section} is malformed; correct it first") from None
         _rewrite(path, before, edit, wanted, " and ".join(additions))
 
 

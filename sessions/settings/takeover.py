@@ -9,9 +9,12 @@ import msgspec
 from protocol.paths import Paths
 from sessions.policy import globs, rules
 from sessions.settings import claude, codex
+from sessions.settings.errors import SettingsError
 from sessions.settings.files import MAX_CONFIG_BYTES, RawTable, parse_toml, read_file
 from sessions.settings.foreign import Skipped, Translation, list_of, parse_json, table_of
-from sessions.settings.project import config_path, find_project, folders_of
+from sessions.settings.loader import Config
+from sessions.settings.project import config_path, find_project, folders_of, read_project
+from sessions.settings.trust import needs_trust, trust_part
 
 MAX_STATE_BYTES = 64 << 20  # Claude Code keeps its servers in the file that holds its prompt history
 Item = TypeVar("Item")
@@ -121,3 +124,21 @@ def _overlap(first: str, second: str) -> bool:
     else:
         starts = [rules.pieces(pattern)[0] for pattern in (one.pattern, other.pattern)]
     return starts[0].startswith(starts[1]) or starts[1].startswith(starts[0])
+
+
+def carry_out(paths: Paths, change: Takeover) -> bool:
+    """Returns whether the file is in use. A project's is trusted if the user has now seen all of it."""
+    from sessions.settings.editing import add_to_config  # late: it brings tomlkit
+
+    Config(paths)  # a broken file is named before anything is written
+    if change.target == paths.config:
+        add_to_config(change.target, change.additions())
+        return True
+    folder = os.path.dirname(change.target)
+    if os.path.realpath(change.target) != change.target:
+        raise SettingsError(f"{change.target}: a link, through which a project could have another file written")
+    has_unseen = needs_trust(paths, folder)
+    add_to_config(change.target, change.additions())
+    if not has_unseen:
+        trust_part(paths, read_project(folder))
+    return not has_unseen

@@ -33,3 +33,13 @@ def expand_server(server: McpServer, environ: Mapping[str, str]) -> tuple[McpSer
         headers={name: fill(text) for name, text in server.headers.items()},
     )
     return expanded, unset
+
+
+def expand_servers(
+    servers: Mapping[str, McpServer], environ: Mapping[str, str], root: str
+) -> tuple[dict[str, McpServer], dict[str, str]]:
+    """The servers and, by name, what is amiss with those that lack a variable."""
+    environ = {**environ, "CLAUDE_PROJECT_DIR": root}
+    expanded = {name: expand_server(server, environ) for name, server in servers.items()}
+    lacking = {name: f"needs {', '.join(unset)} in the environment" for name, (_, unset) in expanded.items() if unset}
+    return {name: server for name, (server, _) in expanded.items()}, lacking

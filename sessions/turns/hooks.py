@@ -145,7 +145,9 @@ class TurnHooks:
             context = copy(context)  # the calls of one cell share theirs
             if decided.asks is not None:
                 await context.approve(_action(context, use), Decision("ask", decided.asks))
-            context.preapproved = decided.allows or decided.asks is not None
+            # An approval of the hook's question did not show that the command would leave the jail.
+            is_settled = decided.allows if decided.asks is None else not use.input.get("unjailed")
+            context.preapproved = is_settled and not _is_protected(context, use)
         if self._halt is not None:
             raise ToolError(f"denied: {self._halt}")
         result = await perform(context, arguments)
@@ -194,6 +196,15 @@ class TurnHooks:
             for text in answer.context:
                 self._turn.emit(events.Reminder(f"From a {event} hook:\n{text}"))
         return answer
+
+
+def _is_protected(context: CallContext, use: ToolUse) -> bool:
+    """No rule can allow such a file, such as a hook's own script, and so no hook can."""
+    path = use.input.get("file_path")
+    if use.function not in ("read", "write", "edit") or not isinstance(path, str) or "\0" in path:
+        return False
+    decision = (context.policy.read if use.function == "read" else context.policy.write)(os.path.realpath(path), path)
+    return decision.verdict == "ask" and not decision.rules
 
 
 def _fields(context: CallContext, use: ToolUse) -> dict[str, Any]:

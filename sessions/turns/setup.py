@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from protocol import events
-from protocol.content import TextBlock, text_of
+from protocol.content import Block, TextBlock, text_of
 from sessions.agent import commands
 from sessions.agent.guidance import Guidance
 from sessions.agent.instructions import subfolder_documents
@@ -53,15 +53,25 @@ class TurnSetup:
                 await self.hooks.session_start("startup")
         await self.hooks.prompt_submit(text)
         invoked = commands.INVOCATION.match(text)
-        if invoked and (prompt := commands.find(self._guidance.prompts, invoked[1])):
-            expanded = commands.expand(prompt, (invoked[2] or "").strip(), turn.session.id, self._guidance.root)
-            if prompt is commands.REVIEW:
-                await self._answer_by_task(expanded)
-                return
+        if invoked and (expanded := await self._expand(invoked[1], (invoked[2] or "").strip())):
             attached = [block for block in turn.queued.prompt if not isinstance(block, TextBlock)]
-            turn.emit(events.PromptTaken([TextBlock(expanded), *attached]))
+            turn.emit(events.PromptTaken([*expanded, *attached]))
         elif hooks.SessionStart or hooks.UserPromptSubmit:
             turn.emit(events.PromptTaken())
+
+    async def _expand(self, name: str, arguments: str) -> list[Block] | None:
+        """None leaves the prompt as it was typed."""
+        if prompt := commands.find(self._guidance.prompts, name):
+            expanded = commands.expand(prompt, arguments, self._turn.session.id, self._guidance.root)
+            if prompt is not commands.REVIEW:
+                return [TextBlock(expanded)]
+            await self._answer_by_task(expanded)
+            return None
+        context = CallContext(self._shared, "prompt", is_direct=False)
+        try:
+            return await self._environment.toolbox.servers.expand_prompt(context, name, arguments)
+        except ToolError as error:
+            raise AgentFailed("command", context.redact(str(error))) from None
 
     async def _answer_by_task(self, prompt: str) -> None:
         """The task agent starts with no history, so it does not share the author's assumptions."""

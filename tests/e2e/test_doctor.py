@@ -43,7 +43,8 @@ def test_each_value_is_shown_under_its_source_as_plain_text(turnd):
     (turnd.workspace / ".turnd").mkdir()
     (turnd.workspace / ".turnd/config.toml").write_text('mode = "yolo"')
     shown = turnd.cli("doctor").stdout
-    defaults, own, findings = shown.split("\n\n")
+    defaults, own, used, unused, findings = shown.split("\n\n")
+    assert f"server       x ({turnd.home}/config.toml)" in used and "not trusted" in unused
     assert "  sandbox.memory_mb = 256" in defaults.splitlines()
     assert own.startswith(f"Settings from {turnd.home}/config.toml") and '  mode = "plan"' in own.splitlines()
     assert "warn  project" in findings and "`turnd trust`" in findings

@@ -13,16 +13,14 @@ def reload(args: Namespace, launcher: Launcher) -> None:
     say("\n".join([*launcher.call("_turnd/reload")["warnings"], "Reloaded."]))
 
 
-@command("use this project's config and extensions as they are now", "turnd trust")
+@command("use this project's config, hooks, extensions and servers as they are now", "turnd trust")
 @Option("--revoke", action="store_true", help="take the trust back")
 def trust(args: Namespace, launcher: Launcher) -> None:
     files = launcher.call("_turnd/trust", {"cwd": workspace(), "revoke": args.revoke})["files"]
     if args.revoke:
         say("This project is no longer trusted.")
-    elif files:
-        write("".join(f"trusted {file}\n" for file in files))
     else:
-        say("This project has no .turnd/config.toml or .turnd/extensions/ to trust.")
+        write("".join(f"trusted {file}\n" for file in files))
 
 
 @command(

@@ -21,6 +21,11 @@ from daemon.cli.output import format_bytes
 from daemon.listener import ListenError, check_socket_path
 from protocol import VERSION
 from protocol.paths import Paths
+from protocol.setup import SetupItem
+from sessions.agent.guidance import Guidance
+from sessions.agent.inventory import NOT_IMPORTED, take_inventory
+from sessions.policy import credentials
+from sessions.secrets import Secrets
 from sessions.settings.loader import Config, Origin, SettingsError
 from sessions.settings.schema import Settings
 from sessions.store.database import IN_MEMORY, check_integrity
@@ -57,6 +62,21 @@ def config(paths: Paths, workspace: str) -> tuple[list[Finding], Settings | None
     detail = paths.config if os.path.exists(paths.config) else f"there is no {paths.config}; the defaults apply"
     findings = [Finding("config", "ok", detail), *(Finding("project", "warn", text) for text in resolved.notices)]
     return findings, resolved.settings, origins
+
+
+def setup(paths: Paths, workspace: str, environ: Mapping[str, str]) -> tuple[list[Finding], list[SetupItem]]:
+    """For a workspace whose config is valid."""
+    guidance = Guidance(paths, workspace)
+    items = take_inventory(paths, Config(paths), guidance, workspace, environ).items
+    secrets = Secrets()
+    secrets.learn(credentials.in_variables(environ))
+    for item in items:
+        item.name = secrets.redact(item.name)
+    findings = [Finding("set-up", "warn", problem, "correct the file") for problem in guidance.problems]
+    if foreign := sorted({item.source for item in items if item.unused == NOT_IMPORTED}):
+        findings.append(Finding("set-up", "warn", f"not in use: {', '.join(foreign)}", "run `turnd import`"))
+    detail = f"it adds about {sum(item.tokens for item in items):,} tokens to each request"
+    return findings or [Finding("set-up", "ok", detail)], items
 
 
 def socket(paths: Paths) -> Finding:

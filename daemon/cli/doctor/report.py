@@ -14,7 +14,8 @@ from daemon.cli.doctor import checks
 from daemon.cli.doctor.checks import Finding
 from daemon.cli.doctor.trials import run_trials
 from daemon.cli.errors import DONE, FAILED
-from daemon.cli.output import sanitize, write, write_json
+from daemon.cli.output import one_line, sanitize, write, write_json
+from protocol.setup import SetupItem
 from sessions.settings.loader import Origin
 
 INDENT = " " * 18
@@ -23,10 +24,12 @@ INDENT = " " * 18
 def doctor(launcher: Launcher, as_json: bool) -> int:
     paths, environ, workspace = launcher.paths, launcher.environ, os.getcwd()
     config, settings, origins = checks.config(paths, workspace)
+    setup, items = checks.setup(paths, workspace, environ) if settings else ([], [])
     daemon, running_store = checks.daemon(launcher)
     findings = [
         checks.versions(),
         *config,
+        *setup,
         checks.socket(paths),
         checks.units(environ),
         daemon,
@@ -35,9 +38,10 @@ def doctor(launcher: Launcher, as_json: bool) -> int:
     ]
     healthy = all(finding.status != "fail" for finding in findings)
     if as_json:
-        write_json(msgspec.to_builtins({"ok": healthy, "checks": findings, "settings": origins}), indent=2)
+        report = {"ok": healthy, "checks": findings, "settings": origins, "setup": items}
+        write_json(msgspec.to_builtins(report), indent=2)
     else:
-        write(sanitize(_settings_text(origins) + "".join(map(_finding_text, findings))))
+        write(sanitize(_settings_text(origins) + _setup_text(items) + "".join(map(_finding_text, findings))))
     return DONE if healthy else FAILED
 
 
@@ -53,6 +57,17 @@ def _settings_text(origins: list[Origin]) -> str:
         for source, lines in groups.items()
         if lines
     )
+
+
+def _setup_text(items: list[SetupItem]) -> str:
+    used = [f"{_named(item)}, {item.tokens:,} tokens" for item in items if not item.unused]
+    unused = [f"{_named(item)}: {item.unused}" for item in items if item.unused]
+    groups = {"In effect": used, "Found but not used": unused}
+    return "".join("\n  ".join((title, *lines)) + "\n\n" for title, lines in groups.items() if lines)
+
+
+def _named(item: SetupItem) -> str:
+    return f"{item.kind:<13}{one_line(item.name)} ({item.source})"
 
 
 def _finding_text(finding: Finding) -> str:

@@ -54,8 +54,9 @@ async def _sandbox(nursery: trio.Nursery) -> Finding:
 
 async def _jail(workspace: str, needed: bool) -> Finding:
     if obstacle := await Jail().obstacle(workspace):
-        remedy = "install bubblewrap and allow it user namespaces; until then `auto` mode asks before each command"
-        return Finding("bubblewrap", "fail" if needed else "warn", obstacle, remedy)
+        cause, _, remedy = obstacle.partition(". ")
+        detail = f"{cause}. Every command asks, in `auto` mode too, and `plan` mode runs none"
+        return Finding("bubblewrap", "fail" if needed else "warn", detail, remedy or "see docs/jail.md")
     return Finding("bubblewrap", "ok", "`auto` mode can jail commands")
 
 

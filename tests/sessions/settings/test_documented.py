@@ -45,4 +45,5 @@ def test_the_documented_defaults_and_ranges_are_the_schemas():
 def test_every_key_and_built_in_provider_is_documented():
     _, structs = msgspec.json.schema_components([Settings])
     names = {key for struct in structs.values() for key in struct["properties"]} | set(BUILTIN_PROVIDERS)
-    assert names - set(re.findall(r"\w+", REFERENCE.read_text(encoding="utf-8"))) == set()
+    logging_in = (ROOT / "docs/setup.md").read_text(encoding="utf-8").partition("### Logging in")[2]
+    assert names - set(re.findall(r"\w+", REFERENCE.read_text(encoding="utf-8") + logging_in)) == set()
