@@ -45,6 +45,7 @@ COMMANDS = {
     "doctor": "status",
     "login": "login",
     "trust": "config",
+    "import": "importing:take_over",
     "provider": "config",
     "mcp": "mcp",
     "service": "lifecycle",
