@@ -18,7 +18,7 @@ def _change_store(sql):
 
 def _change_effects(change):
     def rewrite(turnd):
-        log = turnd.workspace / "effects"
+        log = turnd.root / "effects"
         log.write_text(change(log.read_text()))
 
     return rewrite
@@ -32,7 +32,25 @@ def _leak_a_process(turnd):
     turnd.extension("leak", "import subprocess\nsubprocess.Popen(['sleep', '600'], start_new_session=True)\n")
 
 
-BEFORE_THE_TURNS = {"refuse-requests": _refuse_requests, "leak-a-process": _leak_a_process}
+def _block_checkpoints(turnd):
+    (turnd.home / "turnd.db-checkpoints").touch()
+
+
+def _patch_daemon(code):
+    def patch(turnd):
+        (turnd.root / "sitecustomize.py").write_text(code)
+        turnd.env["PYTHONPATH"] = str(turnd.root)
+
+    return patch
+
+
+BEFORE_THE_TURNS = {
+    "refuse-requests": _refuse_requests,
+    "leak-a-process": _leak_a_process,
+    "block-checkpoints": _block_checkpoints,
+    "end-jobs": _patch_daemon("from daemon.control import Control\nControl.hands_over = False"),
+    "forget-waits": _patch_daemon("from sessions.turns import recovery\nrecovery._why_lost = lambda turn: 'forgotten'"),
+}
 
 # These run while no daemon does.
 AFTER_THE_TURNS = {

@@ -8,7 +8,7 @@ Invariants:
 """
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
 import msgspec
@@ -27,9 +27,16 @@ class Carrier(Protocol):
     def dismiss(self) -> None: ...
 
 
+class _Environ(msgspec.Struct, tag="environ"):
+    """Written once, since a script may leave thousands of turns with the same one."""
+
+    key: int
+    variables: dict[str, str]
+
+
 class _Caller(msgspec.Struct, tag="caller"):
     turn_id: str
-    environ: dict[str, str] | None
+    environ: int | None  # by key
     servers: dict[str, McpServer]
     umask: int | None
 
@@ -47,21 +54,26 @@ class Handover:
         self._carrier = carrier
         self._file: int | None = None
         self._written = 0
+        self._has_jobs = False  # then the file is no longer rewritten or dropped
         self._lines: dict[str, Caller] = {}  # by turn id
+        self._environs: dict[int, Mapping[str, str]] = {}  # those in the file, by identity
 
     def take(self) -> tuple[dict[str, Caller], dict[str, tuple[Any, list[int]]]]:
         """Callers by turn id, and by session id the state and descriptors of its jobs, which the caller then owns."""
         left = self._carrier.take() if self._carrier else {}
         callers, jobs, content = {}, {}, b""
+        environs: dict[int | None, dict[str, str] | None] = {None: None}
         if STATE in left:
             with open(left.pop(STATE), "rb") as file:
                 file.seek(0)
                 content = file.read()
         for line in content.splitlines():
             try:
-                match item := msgspec.json.decode(line, type=_Caller | _Jobs):
-                    case _Caller():
-                        callers[item.turn_id] = Caller(item.environ, item.servers, item.umask)
+                match item := msgspec.json.decode(line, type=_Environ | _Caller | _Jobs):
+                    case _Environ():
+                        environs[item.key] = item.variables
+                    case _Caller() if item.environ in environs:
+                        callers[item.turn_id] = Caller(environs[item.environ], item.servers, item.umask)
                     case _Jobs() if left.keys() >= set(item.descriptors):
                         jobs[item.session_id] = item.state, [left.pop(name) for name in item.descriptors]
             except msgspec.DecodeError:
@@ -78,24 +90,29 @@ class Handover:
             if caller and turn_id not in self._lines and caller.digest()
         }
         self._lines |= new
-        self._write(
-            _Caller(turn_id, None if c.environ is None else dict(c.environ), dict(c.servers), c.umask)
-            for turn_id, c in new.items()
-        )
+        self._write(item for turn_id, caller in new.items() for item in self._describe(turn_id, caller))
+
+    def _describe(self, turn_id: str, caller: Caller) -> Iterator[_Environ | _Caller]:
+        key = None
+        if caller.environ is not None and (key := id(caller.environ)) not in self._environs:
+            self._environs[key] = caller.environ
+            yield _Environ(key, dict(caller.environ))
+        yield _Caller(turn_id, key, dict(caller.servers), caller.umask)
 
     def forget(self, turn_id: str) -> None:
-        if self._lines.pop(turn_id, None) is None or self._file is None:
+        if self._lines.pop(turn_id, None) is None or self._file is None or self._has_jobs:
             return
         if not self._lines:
             self._drop()
-        elif self._written > 2 * len(self._lines):
-            kept, self._lines, self._written = self._lines, {}, 0
+        elif self._written > 4 * len(self._lines):  # a turn takes at most two lines
+            kept, self._lines, self._environs, self._written = self._lines, {}, {}, 0
             os.ftruncate(self._file, 0)
             os.lseek(self._file, 0, os.SEEK_SET)
             self.remember(kept)
 
     def keep_jobs(self, session_id: str, state: Any, descriptors: list[int]) -> None:
         """Closes the descriptors."""
+        self._has_jobs = True
         names = [f"{session_id}-{index}" for index in range(len(descriptors))]
         self._write([_Jobs(session_id, state, names)], dict(zip(names, descriptors, strict=True)))
         for descriptor in descriptors:
@@ -110,9 +127,9 @@ class Handover:
         if self._carrier and self._file is not None:
             self._carrier.dismiss()
             os.close(self._file)
-        self._file, self._written, self._lines = None, 0, {}
+        self._file, self._written, self._lines, self._environs = None, 0, {}, {}
 
-    def _write(self, items: Iterable[_Caller | _Jobs], descriptors: Mapping[str, int] = {}) -> None:
+    def _write(self, items: Iterable[_Environ | _Caller | _Jobs], descriptors: Mapping[str, int] = {}) -> None:
         if self._carrier is None or not (lines := [msgspec.json.encode(item) + b"\n" for item in items]):
             return
         try:
@@ -127,3 +144,4 @@ class Handover:
             self._written += len(lines)
         except OSError as error:  # such a turn waits for its client, and such a job ends
             structlog.get_logger().error("cannot keep state for the next daemon", error=str(error))
+            self._lines, self._environs = {}, {}  # so that a restart tries them again

@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 from jsonschema import Draft202012Validator, SchemaError
 from jsonschema.validators import validator_for
-from referencing import Registry
+from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
 
 MOST_FAULTS = 5
 FAULT_CHARACTERS = 300
@@ -18,11 +19,23 @@ FENCE = re.compile(r"```(?:json)?\s*\n(.*)\n\s*```", re.DOTALL)
 def fault_in_schema(schema: dict[str, Any]) -> str | None:
     try:
         validator_for(schema, Draft202012Validator).check_schema(schema)
+        root = Resource.from_contents(schema, DRAFT202012)
+        _follow_references(root, Registry().resolver_with_root(root))
+    except Unresolvable as error:
+        return f"it refers to {error.ref[:FAULT_CHARACTERS]}, which is not in it"
     except SchemaError as error:
         return f"{error.json_path}: {error.message[:FAULT_CHARACTERS]}"
     except (RecursionError, TypeError, AttributeError):
         return "it is nested too deeply, or its $schema is not a URL"
     return None
+
+
+def _follow_references(part: Resource[Any], resolver: Any) -> None:
+    """Or one that leads nowhere would show only once the turn had been paid for."""
+    if isinstance(part.contents, dict) and isinstance(reference := part.contents.get("$ref"), str):
+        resolver.lookup(reference)
+    for inner in part.subresources():
+        _follow_references(inner, resolver.in_subresource(inner))
 
 
 def check_answer(schema: dict[str, Any], answer: str) -> tuple[Any, str | None]:

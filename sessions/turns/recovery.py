@@ -6,7 +6,6 @@ from contextlib import suppress
 import structlog
 import trio
 from msgspec import ValidationError
-from msgspec.structs import replace
 
 from protocol.errors import RpcError
 from protocol.events import TurnQueued
@@ -20,6 +19,7 @@ from sessions.services import Services
 from sessions.session import Session
 from sessions.settings.loader import SettingsError
 from sessions.store import StoreError
+from sessions.turns.changes import TurnChanges
 from sessions.turns.context import CallContext, TurnContext
 from sessions.turns.progress import interrupted
 from sessions.turns.runner import Runner
@@ -57,8 +57,7 @@ def recover(services: Services, registry: Registry, cache: Cache, runner: Runner
             structlog.get_logger().error("recovery incomplete", session=record.id, error=str(error))
             continue
         for turn in sorted(turns, key=lambda turn: _why_lost(turn) is None):  # none may be launched by an ending
-            if caller := callers.get(turn.id):
-                turn.caller = replace(caller, environ=caller.environ and services.shared(caller.environ))
+            turn.caller = callers.get(turn.id, turn.caller)
             turn.read_back()
             runner.enqueue(turn)
             if cause := _why_lost(turn):
@@ -93,6 +92,8 @@ def _take_over_jobs(
     policy = Policy(settings.permissions, "auto", session.record.workspace, services.paths, session.grants)
     shell.take_over(state, descriptors, policy)
     turn = next(iter(runner.turns(session)), None)
+    if turn and turn.mode:
+        TurnChanges(services, turn, shell.jobs).carry_on()
     if turn and turn.caller and turn.mode:
         shared = TurnContext(services, runner, turn, settings, environment.secret_files)
         shell.attend(CallContext(shared, "jobs", is_direct=False))

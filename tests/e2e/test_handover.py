@@ -19,20 +19,22 @@ AFTER_GO = "until test -e go; do sleep 0.01; done; "
 
 def test_detached_turns_and_their_jobs_carry_on_through_restarts_with_no_client(turnd, provider):
     turnd.configure('api_key_env = "MOCK_KEY"')
-    build = f"echo ran >> effects; seq 3; {AFTER_GO} seq 4 6; echo $WHO >&2; exit 7"
+    build = f"echo ran >> ../effects; touch early; seq 3; {AFTER_GO} touch late; seq 4 6; echo $WHO >&2; exit 7"
     by_prompt(provider, build=[job(build), Call("wait", {"job": 1})], next=[])
     turnd.start()
     detach, own = ("ask", "--detach", "--mode", "yolo", "-s", "one"), {"MOCK_KEY": KEY, "WHO": "the client"}
     session = succeed(turnd, *detach, "build", env=own).strip()
     turnd.rejoin(session).event("turn.waiting")
-    succeed(turnd, "eval", "--detach", "--mode", "yolo", "-s", "one", "await sh('echo $WHO >> effects')", env=own)
+    succeed(turnd, "eval", "--detach", "--mode", "yolo", "-s", "one", "await sh('echo $WHO >> ../effects')", env=own)
     for _ in range(2):
         assert "needs its client" not in turnd.cli("restart").stderr
     (turnd.workspace / "go").touch()
     succeed(turnd, "wait", "one")
     result = provider.requests[-1].tool_results[1]
     assert all(part in result for part in ("1\n2\n3\n4\n5\n6\n", "the client", "7")), result
-    assert (turnd.workspace / "effects").read_text() == "ran\nthe client\n"
+    assert (turnd.root / "effects").read_text() == "ran\nthe client\n"
+    succeed(turnd, "undo", "-s", "one")
+    assert {path.name for path in turnd.workspace.iterdir()} <= {"go"}
     assert [request.headers["Authorization"] for request in provider.requests] == [f"Bearer {KEY}"] * 3
     assert KEY.encode() not in turnd.stored_bytes()
 
