@@ -93,11 +93,11 @@ class Handover:
         self._write(item for turn_id, caller in new.items() for item in self._describe(turn_id, caller))
 
     def _describe(self, turn_id: str, caller: Caller) -> Iterator[_Environ | _Caller]:
-        key = None
-        if caller.environ is not None and (key := id(caller.environ)) not in self._environs:
+        key = id(caller.environ)
+        if caller.environ is not None and key not in self._environs:
             self._environs[key] = caller.environ
             yield _Environ(key, dict(caller.environ))
-        yield _Caller(turn_id, key, dict(caller.servers), caller.umask)
+        yield _Caller(turn_id, None if caller.environ is None else key, dict(caller.servers), caller.umask)
 
     def forget(self, turn_id: str) -> None:
         if self._lines.pop(turn_id, None) is None or self._file is None or self._has_jobs:

@@ -93,7 +93,7 @@ def _take_over_jobs(
     shell.take_over(state, descriptors, policy)
     turn = next(iter(runner.turns(session)), None)
     if turn and turn.mode:
-        TurnChanges(services, turn, shell.jobs).carry_on()
+        TurnChanges(services, turn, shell.running_jobs).carry_on()
     if turn and turn.caller and turn.mode:
         shared = TurnContext(services, runner, turn, settings, environment.secret_files)
         shell.attend(CallContext(shared, "jobs", is_direct=False))
