@@ -55,8 +55,8 @@ class Checkpoints:
         self._nursery = nursery
         self._is_temporary = folder is None
         self._folder = folder or os.path.join(tempfile.gettempdir(), f"turnd-checkpoints-{os.urandom(8).hex()}")
-        left_out = [os.fsencode(os.path.realpath(path)) for path in (*own, self._folder)]
-        self._trees = Trees(self._folder, left_out, secrets)
+        self._own = [os.fsencode(os.path.realpath(path)) for path in (*own, self._folder)]
+        self._trees = Trees(self._folder, self._own, secrets)
         self.holds_secret = secrets.in_file
         self._ledger: Ledger | None = None
         self._opening = trio.Lock()
@@ -296,7 +296,8 @@ class Checkpoints:
                     self._scan(ledger, root, spans, died_ns=died_ns)
         for span in dead:
             if not span.is_tree:
-                disk.sweep(os.path.dirname(span.path))
+                for folder in (os.path.dirname(span.path), *self._own):  # a write is staged in one of them
+                    disk.sweep(folder)
                 changed_ns = os.lstat(span.path).st_ctime_ns if os.path.lexists(span.path) else 0
                 self._record_write(ledger, span, sure=changed_ns <= died_ns + 3 * HEARTBEAT_S * 1e9)
             ledger.run("DELETE FROM spans WHERE number = ?", span.number)

@@ -7,6 +7,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from io import FileIO
 
 from sessions.workspace.versions import LARGEST_FILE, Gap, Version, digest_of
 
@@ -134,6 +135,30 @@ def _stage(folder: int, name: bytes, version: Version, content: bytes) -> None:
             old = os.lstat(name, dir_fd=folder)
             os.fchown(file.fileno(), old.st_uid, old.st_gid)
         os.fchmod(file.fileno(), stat.S_IMODE(version.mode))
+
+
+def copy(source: int, target: int, name: bytes) -> bool:
+    """From one folder to another, with its mode and time. Returns False if there is no such file or symlink."""
+    try:
+        status = os.lstat(name, dir_fd=source)
+        with suppress(FileNotFoundError):
+            os.unlink(name, dir_fd=target)
+        if stat.S_ISLNK(status.st_mode):
+            os.symlink(os.readlink(name, dir_fd=source), name, dir_fd=target)
+        elif stat.S_ISREG(status.st_mode):
+            with (
+                FileIO(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=source)) as old,
+                FileIO(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=target), "w") as new,
+            ):
+                while os.sendfile(new.fileno(), old.fileno(), None, 1 << 30):
+                    continue
+                os.fchmod(new.fileno(), stat.S_IMODE(status.st_mode))
+        else:
+            return False
+    except FileNotFoundError:
+        return False
+    os.utime(name, ns=(status.st_atime_ns, status.st_mtime_ns), dir_fd=target, follow_symlinks=False)
+    return True
 
 
 def remove(path: bytes, version: Version) -> None:

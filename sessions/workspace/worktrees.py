@@ -12,6 +12,7 @@ import shutil
 import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import groupby
 
 import msgspec
 from msgspec import Struct
@@ -71,8 +72,8 @@ def create(ledger: Ledger, path: bytes, workspace: bytes, copy: Sequence[str], h
         git(checkout, "worktree", "add", "--quiet", "--no-checkout", "-b", worktree.branch, path, commit)
         git(path, "read-tree", commit)
         bases = dict(_copy_files(ledger, worktree, holds_secret))
-        for name in _ignored_to_copy(checkout, os.path.relpath(workspace, checkout), copy):
-            _copy(os.path.join(checkout, name), os.path.join(path, name))
+        for _ in _copied(worktree, _ignored_to_copy(checkout, os.path.relpath(workspace, checkout), copy)):
+            continue
         inside = os.path.normpath(os.path.join(path, os.path.relpath(workspace, checkout)))
         os.makedirs(inside, exist_ok=True)
         with ledger.transaction():
@@ -194,11 +195,9 @@ def _files(root: bytes) -> Iterator[bytes]:
 def _copy_files(ledger: Ledger, worktree: Worktree, holds_secret: disk.HoldsSecret) -> Iterator[tuple[bytes, Base]]:
     committed = {line.split()[1] for line in listed(worktree.path, "--stage")}
     algorithm = "sha1" if len(worktree.commit) == 40 else "sha256"
-    for name in _files(worktree.checkout):
-        if not _copy(os.path.join(worktree.checkout, name), path := os.path.join(worktree.path, name)):
-            continue
-        status = os.lstat(path)
-        version, content = disk.read(path, holds_secret)
+    for name, folder in _copied(worktree, _files(worktree.checkout)):
+        status = os.lstat(os.path.basename(name), dir_fd=folder)
+        version, content = disk.read_in(folder, os.path.basename(name), status, holds_secret)
         base = Base(version, disk.stamp_of(status) if disk.is_before(status.st_mtime_ns, status.st_ctime_ns) else 0)
         if version and version.has_content:
             blob = hashlib.new(algorithm, b"blob %d\0%s" % (len(content), content)).hexdigest().encode()
@@ -209,19 +208,15 @@ def _copy_files(ledger: Ledger, worktree: Worktree, holds_secret: disk.HoldsSecr
         yield name, base
 
 
-def _copy(source: bytes, target: bytes) -> bool:
-    """Returns False if there is no file or symlink there. The copy has the same mode and time."""
-    parent, name = os.path.split(source)
-    try:
-        with disk.opened_folder(parent) as folder:
-            mode = os.lstat(name, dir_fd=folder).st_mode
-            if not (stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
-                return False
-            with disk.opened_folder(os.path.dirname(target), create=True):
-                shutil.copy2(b"/proc/self/fd/%d/%s" % (folder, name), target, follow_symlinks=False)
-    except disk.ABSENT:
-        return False
-    return True
+def _copied(worktree: Worktree, names: Iterable[bytes]) -> Iterator[tuple[bytes, int]]:
+    """Copy them from the checkout. Yields each that was there, with its open folder in the worktree."""
+    for parent, siblings in groupby(sorted(names, key=os.path.dirname), os.path.dirname):
+        with (
+            suppress(*disk.ABSENT),  # git still lists the files of a folder that was deleted
+            disk.opened_folder(os.path.join(worktree.checkout, parent)) as source,
+            disk.opened_folder(os.path.join(worktree.path, parent), create=True) as target,
+        ):
+            yield from ((name, target) for name in siblings if disk.copy(source, target, os.path.basename(name)))
 
 
 def _ignored_to_copy(checkout: bytes, workspace: bytes, patterns: Sequence[str]) -> list[bytes]:

@@ -1,13 +1,17 @@
 import json
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
-from tests.support.client import Refused, until
+from tests.support.client import PATIENCE_S, Refused, until
 from tests.support.daemon import EXECUTABLE
+from tests.support.provider import Js, Say
 from tests.support.trees import make_repository, picture, shell
 
 pytestmark = pytest.mark.needs("git")
+MCP_SERVER = Path(__file__).parents[1] / "sessions/tools/mcp_server.py"
 LINES = "".join(f"line {number}\n" for number in range(1, 21))
 
 
@@ -126,3 +130,60 @@ def test_a_turn_that_was_killed_midway_is_undone(turnd):
     turnd.start().connect().call("_turnd/undo", sessionId=session)
     now = picture(work)
     assert now.pop("mine") and now == before
+
+
+def test_what_an_mcp_tool_or_a_task_agent_changed_is_undone(turnd, provider):
+    client = turnd.connect()
+    server = {"name": "notes", "command": sys.executable, "args": [str(MCP_SERVER)], "env": []}
+    session = client.session(servers=[server])
+    provider.script(Js(sh("touch by-task")), Say("done"))
+    files = client.eval(session, "await mcp.notes.pid(); await task('do it')", mode="yolo").ended["files"]
+    assert [file["path"] for file in files] == ["by-task", "journal"]
+    client.call("_turnd/undo", sessionId=session)
+    assert not picture(turnd.workspace)
+
+
+KILL_AT_RENAME = """
+import os, sys
+
+def arm() -> None:
+    sys.addaudithook(lambda event, args: event == "os.rename" and ".turnd-" in str(args[0]) and os.kill(os.getpid(), 9))
+"""
+
+
+def test_a_kill_during_a_write_or_an_undo_leaves_no_temporary_file(turnd):
+    work = turnd.workspace
+    shell(work, "echo a > a; echo b > b")
+    before = picture(work)
+    turnd.extension("fuse", KILL_AT_RENAME)
+    client = turnd.connect()
+    session = client.session()
+    client.submit(session, code=f"{sh('echo 1 | tee a b')}; await arm(); await edit('a', '1', '2')", mode="yolo")
+    turnd.process.wait(PATIENCE_S)
+    assert list(turnd.root.rglob(".turnd-*"))
+
+    client = turnd.start().rejoin(session)
+    until(lambda: not list(turnd.root.rglob(".turnd-*")), "the temporary file to go")
+    client.eval(session, "await arm()", mode="yolo")
+    client.send("_turnd/undo", sessionId=session)
+    turnd.process.wait(PATIENCE_S)
+    assert any(name.endswith(".tmp") for name in picture(work))
+    assert "cut short" in turnd.start().connect().call("_turnd/undo", sessionId=session)["notes"][0]
+    assert picture(work) == before
+
+
+@pytest.mark.needs("bwrap")
+def test_a_file_with_a_credential_has_no_copy_so_nothing_changes_it_unasked(turnd):
+    dotenv, text = turnd.workspace / ".env", "API_KEY=abcd1234efgh5678\n"
+    dotenv.write_text(text)
+    client = turnd.connect()
+    session = client.session()
+    assert "Read-only" in client.eval(session, sh("echo > .env; mv .env old; rm .env"), mode="auto").output
+    turn = client.submit(session, code="await write('.env', '')", mode="auto")
+    assert "cannot be undone" in client.event("request.opened", turnId=turn)["reason"]
+    client.cancel(session, turn)
+    assert dotenv.read_text() == text
+
+    client.eval(session, "await edit('.env', 'API_', 'MY_')", mode="auto", allow=["write(.env)"])
+    assert "it held a credential" in client.call("_turnd/undo", sessionId=session)["notes"][0]
+    assert not any(b"abcd1234" in path.read_bytes() for path in turnd.home.glob("*-checkpoints/*"))

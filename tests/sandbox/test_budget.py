@@ -1,8 +1,10 @@
 import pytest
 import trio
 
+from protocol.events import Reminder
 from sandbox.budget import Budget
 from tests.sandbox.conftest import limits
+from tests.sessions.test_lifecycle import evaluate, running_engine
 
 
 async def lifetime(*steps, timeout=10, cpu=4):
@@ -55,3 +57,11 @@ async def test_a_call_with_a_limit_of_its_own_extends_the_wall_time(autojump_clo
         await trio.sleep_forever()
     assert trio.current_time() == 70
     assert "70000 ms" in budget.overrun()
+
+
+async def test_a_command_gets_its_own_time_and_any_limit_keeps_its_output(tmp_path):
+    async with running_engine(tmp_path, 'mode = "yolo"\nsandbox = {timeout_ms = 1000}') as engine:
+        session = engine.create(str(tmp_path), "test")
+        assert "late" in await evaluate(engine, session, "await sh('sleep 1.1; echo late', {timeoutMs: 20000})")
+        assert (await evaluate(engine, session, "await sh('echo $((6 * 7)); sleep 600')")).kind == "timeout"
+        assert any("42" in entry.event.text for entry in session.log.read(0) if isinstance(entry.event, Reminder))

@@ -15,7 +15,7 @@ from sandbox.forkserver import ForkServer
 from sandbox.pidfd import open_process
 from sandbox.sandbox import Sandbox
 from sandbox.types import SandboxUnavailable
-from tests.sandbox.conftest import LIMITS, Host, until
+from tests.sandbox.conftest import LIMITS, Host, Session, until
 
 
 def gone(pid):
@@ -98,9 +98,12 @@ async def test_nothing_outlives_a_killed_daemon():
     await until(lambda: gone(server) and gone(stopped) and gone(deaf))
 
 
-async def test_workers_outlive_trios_idle_threads(js):
+async def test_workers_outlive_trios_idle_threads(server, monkeypatch):
+    monkeypatch.setattr("trio._core._thread_cache.IDLE_TIMEOUT", 0.01)
+    js = Session(server)
+    await js.start()
     await js.output("const kept = 1")
-    await trio.sleep(10.5)
+    await trio.sleep(0.5)
     assert await js.output("kept") == "1"
 
 

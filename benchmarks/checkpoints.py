@@ -1,0 +1,80 @@
+"""What checkpoints and worktrees cost, by the size of the workspace: `python -m benchmarks.checkpoints`."""
+
+import itertools
+import os
+import random
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+
+from benchmarks.rig import Rig, median_ms, timed
+
+SOURCE = Path(os.__file__).read_bytes()
+MEAN_FILE_BYTES = 4_000
+
+
+def make_repository(folder, files):
+    dice = random.Random(1)
+    for number in range(files):
+        path = folder / f"package{number // 1000}/module{number // 20 % 50}/file{number}.py"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        start = dice.randrange(len(SOURCE) - 2 * MEAN_FILE_BYTES)
+        path.write_bytes(b"# %d\n" % number + SOURCE[start : start + dice.randrange(2 * MEAN_FILE_BYTES)])
+    (folder / ".gitignore").write_text("*.pyc\nbuild/\n")
+    author = (
+        "-c",
+        "user.name=bench",
+        "-c",
+        "user.email=bench@localhost",
+        "-c",
+        "gc.auto=0",
+        "-c",
+        "core.compression=0",
+    )
+    for arguments in (("init", "-q"), ("add", "-A"), (*author, "commit", "-qm", "start")):
+        subprocess.run(["git", "-C", folder, *arguments], check=True)
+
+
+def measure(files):
+    with Rig() as rig:
+        make_repository(rig.workspace, files)
+        session, numbers = rig.session(), itertools.count()
+        rig.wire.turn(session, code="1")
+
+        def run(command):
+            rig.wire.turn(session, code=f"await sh('{command}')")
+
+        def report(what, action):
+            daemon = psutil.Process(rig.daemon.pid)
+            before = sum(daemon.cpu_times()[:2])
+            with rig.probing() as waits:
+                took = timed(action)
+            used = (sum(daemon.cpu_times()[:2]) - before) * 1000
+            print(f"  {what}: {took:.0f} ms, of the daemon's CPU {used:.0f}; another client waited {max(waits):.0f}")
+
+        print(f"{files:,} files")
+        report("first command", lambda: run("true"))
+        print(f"  a command that changes nothing: {median_ms(lambda: run('true'), 50):.1f} ms")
+        print(f"  a command that changes a file: {median_ms(lambda: run(f'echo {next(numbers)} >> x'), 50):.1f} ms")
+        report("undo", lambda: rig.wire.call("_turnd/undo", sessionId=session))
+        run("rm -r package0")
+        report(f"undo of {min(files, 1000):,} deleted files", lambda: rig.wire.call("_turnd/undo", sessionId=session))
+        print(f"  on disk: {rig.wire.call('_turnd/status')['checkpointBytes'] / 2**20:.0f} MiB")
+
+        rig.stop()
+        rig.start()
+        rig.wire.call("_turnd/attach", sessionId=session)
+        rig.wire.turn(session, code="1")
+        time.sleep(0.2)  # for the work of the start
+        report("first command after a restart", lambda: run("true"))
+        apart = {"cwd": str(rig.workspace), "session": "apart", "create": True, "worktree": True}
+        report("new worktree", lambda: apart.update(rig.wire.call("_turnd/open", **apart)["session"]))
+        (Path(apart["workspace"]) / "new").write_text("new\n")
+        report("merge", lambda: rig.wire.call("_turnd/merge", sessionId=apart["sessionId"]))
+
+
+if __name__ == "__main__":
+    for size in (20, 5_000, 50_000):
+        measure(size)

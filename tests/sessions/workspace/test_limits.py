@@ -1,0 +1,117 @@
+"""What checkpoints leave out is named, and what they keep is bounded."""
+
+import os
+import shutil
+
+import pytest
+
+from sessions.secrets import Secrets
+from sessions.workspace import checkpoints, disk, tree
+from sessions.workspace.checkpoints import EVERYWHERE, Checkpoints, Refusal, Uncovered
+from sessions.workspace.history import History
+from sessions.workspace.spans import Owner, Span
+from tests.support.trees import make_repository, picture, shell
+
+pytestmark = pytest.mark.needs("git")
+TOKEN = "token-1234567890"
+
+
+class Bench:
+    def __init__(self, nursery, tmp_path):
+        self.work, self.folder, self.secrets, self.seq = tmp_path / "work", tmp_path / "kept", Secrets(), 0
+        self.work.mkdir()
+        self.checkpoints = Checkpoints(nursery, str(self.folder), (), self.secrets)
+
+    async def turn(self, line):
+        self.seq += 1
+        span = Span(Owner("session", self.seq), bytes(self.work), is_tree=True)
+        try:
+            await self.checkpoints.begin(span)
+            shell(self.work, line)
+        finally:
+            await self.checkpoints.end(span)
+
+    async def undo(self):
+        """Returns the notes."""
+        undone = await self.checkpoints.work(
+            EVERYWHERE, lambda ledger: History(self.checkpoints, ledger, "session").undo(False)
+        )
+        return [note.replace(f"{self.work}/", "") for note in undone.notes]
+
+    def stored(self):
+        return b"".join(path.read_bytes() for path in self.folder.iterdir())
+
+
+@pytest.fixture
+async def bench(nursery, tmp_path):
+    bench = Bench(nursery, tmp_path)
+    yield bench
+    await bench.checkpoints.close()
+
+
+async def test_what_has_no_copy_is_named_and_the_rest_is_restored(bench, monkeypatch):
+    monkeypatch.setattr(disk, "LARGEST_FILE", 100)
+    bench.secrets.add(TOKEN)
+    make_repository(bench.work, {".gitignore": "built/\n*.local\n", "a": "a", "large": "x" * 101, "key": TOKEN})
+    shell(bench.work, "mkdir built inner; touch built/x; echo mine > small.local; git -C inner init -q")
+    await bench.turn("rm -rf a large key built inner small.local")
+    assert sorted(note.partition(" was left")[0] for note in await bench.undo()) == [
+        "built",
+        "inner/.git",
+        "key",
+        "large",
+    ]
+    assert sorted(picture(bench.work)) == [".gitignore", "a", "inner", "small.local"]
+    assert TOKEN.encode() not in bench.stored()
+
+
+async def test_files_come_back_after_their_repository_is_gone(bench):
+    make_repository(bench.work, {".gitattributes": "* text\n", "a": "a\r\n"})
+    before = picture(bench.work)
+    await bench.turn("rm -rf .git .gitattributes a")
+    assert "git's own files" in (await bench.undo())[0] and picture(bench.work) == before
+
+
+async def test_a_copy_is_dropped_once_its_secret_is_known(bench):
+    (bench.work / "settings").write_text(TOKEN)
+    await bench.turn("true")
+    assert TOKEN.encode() in bench.stored()
+    bench.secrets.add(TOKEN)
+    await bench.turn("true")
+    assert TOKEN.encode() not in bench.stored()
+    assert bench.checkpoints.secret_files(bytes(bench.work)) == {bytes(bench.work / "settings")}
+
+
+@pytest.mark.parametrize(("limit", "value", "most_read"), [("MOST_FILES", 39, 0), ("MOST_BYTES", 399, 10)])
+async def test_a_workspace_past_a_limit_is_named_without_being_copied(bench, monkeypatch, limit, value, most_read):
+    for number in range(40):
+        (bench.work / str(number)).write_text("0123456789")
+    read, read_in = [], disk.read_in
+    monkeypatch.setattr(tree, limit, value)
+    monkeypatch.setattr(disk, "read_in", lambda *arguments: read.append(1) or read_in(*arguments))
+    for _ in range(2):
+        with pytest.raises(Uncovered, match="the workspace has over"):
+            await bench.turn("true")
+    assert len(read) <= most_read and "not all that the turn changed" in (await bench.undo())[0]
+
+
+async def test_the_oldest_turns_go_first_when_room_runs_out(bench, monkeypatch):
+    monkeypatch.setattr(checkpoints, "MOST_HISTORY_BYTES", 350_000)
+    for number in range(5):
+        await bench.turn(f"head -c 100000 /dev/urandom > {number}")
+    await bench.checkpoints.work(EVERYWHERE, bench.checkpoints.tidy)
+    assert os.path.getsize(bench.folder / "ledger.db") <= 350_000
+    assert await bench.undo() == await bench.undo() == []
+    with pytest.raises(Refusal, match="disk limit"):
+        await bench.undo()
+    assert sorted(picture(bench.work)) == ["0", "1", "2"]
+
+
+async def test_undoing_an_undo_removes_the_folders_that_it_needed(bench):
+    shell(bench.work, "mkdir d; touch d/a d/b")
+    await bench.turn("rm d/a")
+    shutil.rmtree(bench.work / "d")
+    await bench.undo()
+    assert sorted(picture(bench.work)) == ["d", "d/a"]
+    await bench.checkpoints.work(EVERYWHERE, lambda ledger: History(bench.checkpoints, ledger, "session").redo(False))
+    assert not picture(bench.work)
