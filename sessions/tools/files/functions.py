@@ -59,6 +59,7 @@ class Change(Struct):
     action: Action
     breakage: str
     is_seen: bool  # whether the model knows all of `after`
+    holds_secret: bool  # before the change
 
 
 class Files:
@@ -187,6 +188,8 @@ class Files:
                     if verb == "edit" or decision.verdict == "ask":
                         await _authorize_read(context, target)  # the error would tell what the file holds
                     raise
+                if change.holds_secret:
+                    decision = context.policy.write(target.resolved, target.named, holds_secret=True)
                 action, unsaved = change.action, None if change.before == change.on_disk else change.before
                 if verb == "write" and decision.verdict == "ask" and context.seen.get(target.resolved) is None:
                     await _note_seen(context, target, change.before or b"")  # the call may be parked, and run afresh
@@ -218,7 +221,8 @@ class Files:
             limit = APPROVAL_DIFF_BYTES if decision.verdict == "ask" else DIFF_BYTES
             shown = structs.replace(action, diff=editing.excerpt(before, after, limit, context.redact))
             breakage = syntax.breakage(target.resolved, before, after)
-            return Change(target, on_disk, before, after, shown, breakage, not is_stale)
+            holds_secret = context.secrets.in_file(before or b"")
+            return Change(target, on_disk, before, after, shown, breakage, not is_stale, holds_secret)
 
         await context.learn_secrets(target.resolved)
         on_disk, seen = await _load(target), context.seen.get(target.resolved)
