@@ -117,7 +117,8 @@ COMMANDS: Final = {
 async def advertise(client: Connection, session: Session) -> None:
     """Send turnd's own commands, then the skills and commands of the user and the project."""
     try:
-        found = (await client.engine.describe_setup(DescribeSetup(session.id), client.own_environ)).commands
+        wanted = DescribeSetup(session.id, only_commands=True)
+        found = (await client.engine.describe_setup(wanted, client.own_environ)).commands
     except (SettingsError, RpcError) as error:  # the session's next turn reports it
         structlog.get_logger().warning("commands not found", session=session.id, error=str(error))
         found = []
