@@ -131,6 +131,7 @@ def _launches(launcher: Launcher) -> "list[Launch]":
     from sessions.policy.credentials import in_variables
     from sessions.secrets import Secrets
     from sessions.settings.loader import Config, SettingsError
+    from sessions.settings.variables import expand_servers
     from sessions.tools.mcp.launch import Launch, credentials
 
     folder, environ, secrets = workspace(), launcher.turn_environment(), Secrets()
@@ -138,11 +139,12 @@ def _launches(launcher: Launcher) -> "list[Launch]":
         resolved = Config(launcher.paths).resolve(folder)
     except SettingsError as error:
         raise CommandError(str(error)) from None
-    for notice in resolved.notices:
+    servers, unset = expand_servers(resolved.settings.mcp, environ, resolved.root)
+    for notice in (*resolved.notices, *unset):
         say(notice)
     secrets.learn(in_variables(environ))
     launches = []
-    for name, config in sorted(resolved.settings.mcp.items()):
+    for name, config in sorted(servers.items()):
         for value in credentials(config):
             secrets.add(value)
         launches.append(Launch(name, config, [folder], resolved.settings, environ, launcher.paths, secrets))
