@@ -36,6 +36,7 @@ class Stage(Protocol):
 
     def emit(self, event: Event, /) -> None: ...
     async def run_calls(self, calls: Sequence[ToolCall]) -> list[CallEnded]: ...
+    def job_runs(self) -> bool: ...
     async def variables(self) -> list[str]: ...
     async def lets_stop(self) -> bool: ...
     async def after_compaction(self) -> None: ...
@@ -159,11 +160,11 @@ class Agent:
         if call.name == "wait" and not ended.error:  # to look again after a wait is not to be stuck
             self._guard = RepetitionGuard()
             return
-        verdict = self._guard.observe(call, ended)
+        verdict = self._guard.observe(call, ended, job_runs := self._stage.job_runs())
         if verdict == "stop":
             raise AgentFailed("repetition", f"The model repeated one identical call {self._guard.calls} times.")
         if verdict == "warn":
-            advice = "Try something else, or the turn will be stopped."
+            advice = f"{'Use `wait`' if job_runs else 'Try something else'}, or the turn will be stopped."
             self._stage.emit(events.Reminder(f"You have made the same call {self._guard.calls} times. {advice}"))
 
     async def _goal_is_met(self, goal: str) -> bool:

@@ -16,10 +16,12 @@ class RepetitionGuard:
         self.calls = 0
         self._results = 0
 
-    def observe(self, call: ToolCall, ended: CallEnded) -> Literal["fine", "warn", "stop"]:
+    def observe(self, call: ToolCall, ended: CallEnded, job_runs: bool) -> Literal["fine", "warn", "stop"]:
+        """While a job runs, a result that has not changed yet still may."""
         same_call = (call.name, call.arguments) == self._call
         self.calls = self.calls + 1 if same_call else 1
-        self._results = self._results + 1 if same_call and (ended.output, ended.error) == self._result else 1
+        is_stuck = same_call and not job_runs and (ended.output, ended.error) == self._result
+        self._results = self._results + 1 if is_stuck else 1
         self._call, self._result = (call.name, call.arguments), (ended.output, ended.error)
         if self._results >= SAME_RESULT[1] or self.calls >= ANY_RESULT[1]:
             return "stop"

@@ -131,6 +131,9 @@ class RunningTurn:
     async def run_calls(self, calls: Sequence[events.ToolCall]) -> list[events.CallEnded]:
         return await self._calls.run(calls)
 
+    def job_runs(self) -> bool:
+        return bool(self._environment.toolbox.shell.running_jobs())
+
     async def lets_stop(self) -> bool:
         return await self._hooks.lets_stop()
 

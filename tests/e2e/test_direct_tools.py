@@ -54,3 +54,11 @@ def test_a_file_made_while_its_write_is_parked_for_approval_is_kept(turnd, provi
     client.finish(turn)
     assert "read it again" in provider.requests[-1].tool_results[-1]
     assert (turnd.workspace / "a").read_text() == "mine"
+
+
+def test_polling_a_job_that_still_runs_is_not_taken_for_being_stuck(turnd, provider):
+    polls = [Calls(("js", {"code": "await job(1, {waitMs: 1})"}))] * 16
+    provider.script(Calls(("sh", {"command": "sleep 600", "background": True})), *polls, Say("still building"))
+    client = turnd.connect()
+    assert client.ask(client.session(), "build", mode="yolo").text == "still building"
+    assert sum("Use `wait`" in text for text in provider.requests[-1].user_texts) == 1
