@@ -35,7 +35,8 @@ class Guidance:
         self._skills = ["\n".join((skills.HEADING, *self._listing.values()))] if self._listing else []
         self.prompts = commands.BUILT_IN | found.by_name
         homes = {_skill_folder(prompt.path) for prompt in found.by_name.values() if prompt.kind == "skill"}
-        self.readable = tuple(sorted(folder for folder in homes if not is_within(folder, workspace)))
+        own = {folder for folder in homes if not is_within(os.path.realpath(paths.home), folder)}  # by way of a link
+        self.readable = tuple(sorted(folder for folder in own if not is_within(folder, workspace)))
         faults = [(each.path, each.unused) for each in self._documents if each.is_fault]
         faults += [(each.path, each.unused) for each in self._found if each.is_fault]
         self.problems = [f"{path} was not given to the model: {reason}." for path, reason in faults]

@@ -104,9 +104,14 @@ class TurnHooks:
     async def prompt_submit(self, prompt: str) -> None:
         if not (hooks := matching(self._hooks.UserPromptSubmit, [])):
             return
-        answer = await self._fire(hooks, "UserPromptSubmit", prompt=prompt)
-        if answer.objections or answer.halt:
-            self._turn.emit(events.PromptTaken([TextBlock("(A hook withheld this prompt.)")]))
+        passed = False
+        try:
+            answer = await self._fire(hooks, "UserPromptSubmit", prompt=prompt)
+            passed = not (answer.objections or answer.halt)
+        finally:  # also on a cancel; a turn that is parked asks its hooks again
+            if not passed and self._turn.is_active and not isinstance(self._turn.ending, events.TurnParked):
+                self._turn.emit(events.PromptTaken([TextBlock("(A hook withheld this prompt.)")]))
+        if not passed:
             raise AgentFailed("hook", answer.halt or "A hook blocked the prompt: " + "\n".join(answer.objections))
 
     async def lets_stop(self) -> bool:

@@ -21,7 +21,7 @@ from sessions.turns.context import CallContext, TurnContext
 from sessions.turns.hooks import Result, TurnHooks
 
 MOST_WORDS_TRIED = 50  # of a command, as paths
-NOT_YET = "Nothing was changed: this folder has instructions of its own, which follow. Read them, then call again."
+NOT_YET = "Nothing was done: this folder has instructions of its own, which follow. Read them, then call again."
 
 
 class TurnSetup:
@@ -47,11 +47,11 @@ class TurnSetup:
         if turn.parent or turn.progress.steps or turn.progress.prompt_taken or turn.queued.prompt is None:
             return
         hooks, text = self._shared.settings.hooks, text_of(turn.queued.prompt)
+        await self.hooks.prompt_submit(text)
         if hooks.SessionStart:
             await history.catch_up()
             if not history.last_answer and not history.compacted_call_ids:
                 await self.hooks.session_start("startup")
-        await self.hooks.prompt_submit(text)
         invoked = commands.INVOCATION.match(text)
         if invoked and (expanded := await self._expand(invoked[1], (invoked[2] or "").strip())):
             attached = [block for block in turn.queued.prompt if not isinstance(block, TextBlock)]
@@ -114,7 +114,7 @@ class TurnSetup:
         if self._turn.talks_to_model and function in ("read", "edit", "write", "sh"):
             use = ToolUse(function, arguments, context.workspace, self._shared.services.paths.home)
             unread = [self._give_instructions(context, path) for path in _places(use, context.workspace)]
-            if any(unread) and function in ("edit", "write") and not context.replayed:
+            if any(unread) and not context.replayed and _may_change(use, context.workspace):
                 raise ToolError(NOT_YET)
         return await self.hooks.around(context, function, arguments, perform)
 
@@ -139,6 +139,14 @@ class TurnSetup:
     def _report(self, problem: str) -> None:
         if self._turn.parent is None and self._environment.is_news(problem):
             self._turn.notify(problem)
+
+
+def _may_change(use: ToolUse, workspace: str) -> bool:
+    if use.function != "sh":
+        return use.function != "read"
+    from sessions.policy.lines import Line  # tree-sitter takes 8 ms, and most turns run no command
+
+    return not Line(str(use.input.get("command")), workspace).only_reads
 
 
 def _places(use: ToolUse, workspace: str) -> Iterator[str]:

@@ -1,0 +1,95 @@
+"""Hooks in the turns of a real daemon."""
+
+import json
+
+from tests.support.client import until
+from tests.support.provider import Call, Calls, Js, Say
+
+
+def hook(event, command, matcher=""):
+    return f"[[hooks.{event}]]\ncommand = {json.dumps(command)}\nmatcher = {json.dumps(matcher)}\n"
+
+
+def decides(decision, **more):
+    return f"echo '{json.dumps({'hookSpecificOutput': {'permissionDecision': decision, **more}})}'"
+
+
+def logged(file):
+    return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
+
+
+def test_tool_hooks_see_direct_calls_and_cells_alike_and_lift_no_denial(turnd, provider):
+    work, log = turnd.workspace, turnd.root / "log"
+    (work / "guard.sh").write_text(f"tee -a {log} | grep -q forbidden && {{ echo Not that >&2; exit 2; }}; exit 0")
+    tables = 'permissions.deny = ["write(denied)"]\n'
+    hooks = hook("PreToolUse", 'sh "$CLAUDE_PROJECT_DIR"/guard.sh', "Bash") + hook("PreToolUse", decides("allow"))
+    hooks += hook("PostToolUse", "touch formatted; echo Lint failed >&2; exit 2", "Write")
+    turnd.configure(hooks, top=tables)
+    client = turnd.connect()
+    session = client.session()
+    writes = [("write", {"path": name, "text": "x"}) for name in ("denied", "fine")]
+    provider.script(Calls(("sh", {"command": "touch forbidden"}), *writes), Js("await sh('touch forbidden')"), Say("."))
+    outcome = client.ask(session, "go")
+    direct, denied, _, cell = provider.requests[-1].tool_results
+    assert "Not that" in direct and "Not that" in cell and "write(denied)" in denied
+    assert sorted(file.name for file in work.iterdir()) == ["fine", "formatted", "guard.sh"]
+    assert not outcome.of("request.opened") and b"Lint failed" in provider.requests[-1].raw
+    seen = [(each["tool_name"], each["tool_input"], each["session_id"], each["cwd"]) for each in logged(log)]
+    assert seen == [("Bash", {"command": "touch forbidden"}, session, str(work))] * 2
+    client.call("_turnd/undo", sessionId=session)
+    assert [file.name for file in work.iterdir()] == ["guard.sh"]
+
+    provider.script(Call("write", {"path": "guard.sh", "text": ""}), Say("."))
+    client.submit(session, "disarm it", mode="auto")
+    assert "protected" in client.event("request.opened")["reason"]
+
+
+def test_a_call_that_is_parked_at_a_hooks_question_runs_its_hook_once_and_as_it_was_changed(turnd, provider):
+    log, alerts = turnd.root / "log", turnd.root / "alerts"
+    asks = decides("ask", permissionDecisionReason="Sure?", updatedInput={"command": "touch changed"})
+    turnd.configure(hook("PreToolUse", f"cat >> {log}; {asks}") + hook("Notification", f"cat >> {alerts}"))
+    provider.script(Call("sh", {"command": "touch asked"}), Say("done"))
+    client = turnd.connect()
+    session = client.session()
+    turn = client.submit(session, "go", mode="yolo")
+    request = client.event("request.opened")
+    assert (request["reason"], request["action"]["title"]) == ("Sure?", "touch changed")
+    until(lambda: logged(alerts))
+    turnd.stop()
+    client = turnd.start().rejoin(session)
+    client.answer(request, "allow_once")
+    assert client.finish(turn).status == "completed"
+    assert [file.name for file in turnd.workspace.iterdir()] == ["changed"] and len(logged(log)) == 1
+    until(lambda: [each["notification_type"] for each in logged(alerts)] == ["permission_prompt", "idle_prompt"])
+
+
+def test_prompt_and_stop_hooks_of_a_project_act_once_it_is_trusted(turnd, provider):
+    hooks = hook("SessionStart", "echo Ticket 7") + hook("UserPromptSubmit", "! grep -q password || exit 2")
+    hooks += hook("Stop", "grep -q 'active\":true' || { echo Run the tests >&2; exit 2; }")
+    hooks += hook("PreToolUse", """echo '{"continue": false, "stopReason": "Enough"}'""")
+    (turnd.workspace / ".turnd").mkdir()
+    (turnd.workspace / ".turnd/config.toml").write_text(hooks)
+    client = turnd.connect()
+    assert "not trusted" in client.ask(client.session(), "password").notices
+    digest = client.call("_turnd/setup", cwd=str(turnd.workspace))["untrusted"]["digest"]
+    client.call("_turnd/trust", cwd=str(turnd.workspace), digest=digest)
+
+    session = client.session()
+    assert client.ask(session, "my password").error["kind"] == "hook" and len(provider.requests) == 1
+    assert client.ask(session, "go").status == "completed" and len(provider.requests) == 3
+    sent = provider.requests[-1].raw
+    assert b"my password" not in sent and sent.count(b"Ticket 7") == 1 and b"Run the tests" in sent
+    provider.script(Call("read", {"path": "."}))
+    assert "Enough" in client.ask(session, "again").error["message"]
+
+
+def test_a_hook_neither_outlasts_a_cancel_nor_lets_its_prompt_through(turnd, provider):
+    started = turnd.root / "started"
+    turnd.configure(hook("UserPromptSubmit", f"! grep -q slow || {{ touch {started}; sleep 100; }}"))
+    client = turnd.connect()
+    session = client.session()
+    turn = client.submit(session, "slow secret")
+    until(started.exists)
+    assert client.cancel(session, turn).status == "cancelled"
+    client.ask(session, "next")
+    assert b"slow secret" not in provider.requests[-1].raw
