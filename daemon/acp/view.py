@@ -42,6 +42,7 @@ class AcpView:
         self._past = past
         self._message = 0  # the seq of the event after which the current reply began, so that a replay agrees
         self._has_title = session.record.title is not None
+        self._last_text = 0  # its seq
         self._usage: events.Usage | None = None  # the last that tells how full the context is
         self._tasks: dict[str, Session | None] = {}  # that have not ended, each with its session if that is shown
         self._shown_tasks: list[Session] = []
@@ -52,6 +53,7 @@ class AcpView:
     def show(self, entry: Entry) -> None:
         event = entry.event
         if isinstance(event, events.Text):  # whose JSON is an ACP text block already
+            self._last_text = entry.seq
             self._outbox.send(TEXT % (self._start, self._message, entry.body, entry.seq))
         elif isinstance(event, events.Thought):
             self._outbox.send(THOUGHT % (self._start, self._message, _encode(TextBlock(event.text)), entry.seq))
@@ -90,9 +92,13 @@ class AcpView:
 
     def _updates_for(self, entry: Entry) -> list[Update]:
         event, is_past = entry.event, entry.seq <= self._past
+        message = self._message
         if isinstance(event, events.TurnStarted | events.ReplyEnded | events.ProviderRetry):
             self._message = entry.seq
         match event:
+            case events.ReplyEnded(calls=[_, *_]) if is_past and self._last_text > message:
+                # CodeCompanion replays no tool calls, and joins the replies around them.
+                return [updates.message(f"reply-{message}", "\n\n")] * self._client.is_codecompanion
             case events.TurnStarted() | events.ReplyEnded():
                 return []
             case events.TurnQueued() | events.TurnSteered():

@@ -8,7 +8,7 @@ import pytest
 from tests.support.acp import choose, said
 from tests.support.client import blocks
 from tests.support.commands import Editor
-from tests.support.provider import Call, Js, Say
+from tests.support.provider import Call, Calls, Js, Say
 
 ASK = "session/request_permission"
 RULES = blocks("Sharing `AGENTS.md`:\n\n---\nBe kind.\n\n---")
@@ -50,7 +50,7 @@ def edit(old, new):
 
 
 def test_an_approved_edit_to_an_unsaved_buffer_outlives_a_restart_and_is_resumed_and_undone(turnd, provider, poem):
-    provider.script(Call("read", {"path": "poem.txt"}), edit("first", "opening"), Say("Done."))
+    provider.script(Calls(("read", {"path": "poem.txt"}), text="Looking."), edit("first", "opening"), Say("Done."))
     link = turnd.root / "link"  # by which the editor knows the folder
     link.symlink_to(turnd.workspace)
     with closing(CodeCompanion(turnd)) as editor:
@@ -72,7 +72,7 @@ def test_an_approved_edit_to_an_unsaved_buffer_outlives_a_restart_and_is_resumed
         [listed] = editor.call("session/list", cwd=str(turnd.workspace))["sessions"]
         assert listed["title"] == "Improve it"
         editor.call("session/load", sessionId=listed["sessionId"], cwd=str(turnd.workspace), mcpServers=[])
-        assert said(editor, "user_message_chunk").endswith("---\nImprove it") and said(editor) == "Done."
+        assert said(editor, "user_message_chunk").endswith("---\nImprove it") and said(editor) == "Looking.\n\nDone."
         editor.call("session/prompt", sessionId=listed["sessionId"], prompt=RULES + blocks("/undo"))
         assert poem.read_text() == "first\nunsaved\n"
 
