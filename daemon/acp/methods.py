@@ -42,7 +42,7 @@ async def initialize(client: Connection, params: acp.Initialize) -> object:
         "agentCapabilities": {
             "loadSession": True,
             "promptCapabilities": {"image": True, "embeddedContext": True},
-            "mcpCapabilities": {"http": True},
+            "mcpCapabilities": {"http": True, "sse": True},
             "sessionCapabilities": {name: {} for name in SESSION_CAPABILITIES},
         },
         "_meta": {"turnd": {"pid": os.getpid()}},
@@ -198,8 +198,9 @@ async def set_config_option(client: Connection, params: acp.SetConfigOption) -> 
 
 def _mcp_servers(servers: list[acp.McpServer]) -> dict[str, McpServer]:
     for server in servers:
-        if not (server.command if server.type == "stdio" else server.type == "http" and server.url):
-            raise RpcError(INVALID_PARAMS, f"MCP server {server.name!r} needs a `command`, or type `http` and a `url`")
+        if not (server.command if server.type == "stdio" else server.type in ("http", "sse") and server.url):
+            needs = "a `command`, or type `http` or `sse` and a `url`"
+            raise RpcError(INVALID_PARAMS, f"MCP server {server.name!r} needs {needs}")
     return {
         server.name: McpServer(
             command=server.command,
@@ -207,6 +208,7 @@ def _mcp_servers(servers: list[acp.McpServer]) -> dict[str, McpServer]:
             env={variable.name: variable.value for variable in server.env},
             url=server.url,
             headers={header.name: header.value for header in server.headers},
+            sse=server.type == "sse",
         )
         for server in servers
     }
