@@ -143,6 +143,7 @@ class Keepers:
             await send_descriptors(requests, kind, descriptors)
 
     async def _run_server(self, task_status: trio.TaskStatus[trio.socket.SocketType]) -> None:
+        os.stat(KEEPER[-1])  # an upgrade may have removed it, which would look like a keeper that was killed
         requests, far_end = trio.socket.socketpair(type=socket.SOCK_SEQPACKET)
         with requests, far_end:
             server = await trio.lowlevel.open_process(
