@@ -68,7 +68,7 @@ class Changes:
             history = History(self._checkpoints, ledger, session.id)
             text, notes = ("", []) if stat_only else patch(ledger, history.net_changes(seq), workspace)
             return wire.Patch(
-                self._services.secrets.redact(text), history.stats(workspace, seq), notes + history.gaps(seq)
+                self._services.secrets.redact(text), history.stats(workspace, seq, most=None), notes + history.gaps(seq)
             )
 
         await self._adopt_format_1(session.record)

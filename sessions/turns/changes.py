@@ -14,6 +14,8 @@ from sessions.workspace.history import History
 from sessions.workspace.ledger import Ledger
 from sessions.workspace.spans import Owner, Span
 
+MOST_GUARDED = 200  # each is a mount in the jail, and a library's tests may have thousands of keys
+
 
 def owning_turn(turn: Turn) -> Turn:
     """A task agent that has a worktree keeps its changes to itself."""
@@ -40,7 +42,8 @@ class TurnChanges:
     @property
     def secret_files(self) -> list[str]:
         """Those that no checkpoint has a copy of, so that no command should change them."""
-        return sorted(map(os.fsdecode, self._checkpoints.secret_files(self._root)))
+        nearest_first = sorted(self._checkpoints.secret_files(self._root), key=lambda path: (path.count(b"/"), path))
+        return [os.fsdecode(path) for path in nearest_first[:MOST_GUARDED]]
 
     def carry_on(self) -> None:
         """For a turn whose jobs have outlived the last daemon: what they change is still the turn's."""

@@ -3,7 +3,7 @@
 Invariants:
 1. Each span begins and ends with a scan of every tree that has an open span near it. So what a scan finds happened
    while exactly the open spans were open.
-2. Work on nested paths takes turns, in the order of arrival; work on unrelated paths does not wait.
+2. Work on nested paths takes turns; work on unrelated paths does not wait.
 3. A span is in the ledger while it is open, so the next daemon can end it if this one is killed.
 """
 
@@ -22,14 +22,13 @@ import msgspec
 import structlog
 import trio
 
-from sessions.secrets import Secrets
 from sessions.workspace import disk
 from sessions.workspace.git import GitError
 from sessions.workspace.ledger import Ledger, decode_changes, encode
 from sessions.workspace.restoring import carry_out
-from sessions.workspace.spans import Owner, Span, attribute
+from sessions.workspace.spans import Owner, Span, attribute, note_doubt
 from sessions.workspace.tree import TooLarge
-from sessions.workspace.trees import Trees
+from sessions.workspace.trees import Secrets, Trees
 from sessions.workspace.versions import Change, Version, digest_of, is_within
 
 T = TypeVar("T")
@@ -60,7 +59,7 @@ class Checkpoints:
         self.holds_secret = secrets.in_file
         self._ledger: Ledger | None = None
         self._opening = trio.Lock()
-        self._threads = trio.CapacityLimiter(4)  # its own, so that busy tools cannot starve it
+        self._threads = trio.CapacityLimiter(16)  # its own, so that busy tools cannot starve it
         self._queue: list[tuple[bytes, trio.Event]] = []
         self._spans: list[Span] = []
         self._changed: set[Owner] = set()
@@ -193,6 +192,9 @@ class Checkpoints:
         try:
             if span.is_tree:
                 self._scan(ledger, span.path, self._spans[:])
+                if span.doubted and not span.in_background:
+                    ledger.make_sure(ledger.turn_step(span.owner.session, span.owner.seq), set(span.doubted))
+                    self.give_news(span.owner)
             else:
                 self._record_write(ledger, span)
             self._scan_near(ledger, span.path, but=span.path)
@@ -245,6 +247,7 @@ class Checkpoints:
             for found in scanned.scan(
                 bool(owners), trio.from_thread.check_cancelled if is_cancellable else lambda: None
             ):
+                note_doubt(found.change.path, spans if owners else ())
                 is_late = bool(died_ns) and found.at_ns > died_ns
                 for owner, change in attribute(found.change, spans, is_late).items():
                     if is_late and found.at_ns > died_ns + 3 * HEARTBEAT_S * 1e9:  # its command was dead by then
@@ -264,6 +267,9 @@ class Checkpoints:
 
     @asynccontextmanager
     async def _turn_at(self, path: bytes) -> AsyncIterator[None]:
+        if path == EVERYWHERE:  # in the queue behind one long job, it would hold up all others
+            for _, done in self._queue[:]:
+                await done.wait()
         around = [*self._busy_roots(), *(scope for scope, _ in self._queue if scope != EVERYWHERE)]
         scope = min((root for root in around if is_within(path, root)), key=len, default=path)
         ahead = [done for other, done in self._queue if is_within(other, scope) or is_within(scope, other)]

@@ -131,9 +131,9 @@ class History:
         """One for each file, without what others changed between the session's changes, where that comes apart."""
         return [self._joined([change for change, _, _ in chain]) for chain in self._chains(seq)]
 
-    def stats(self, workspace: bytes, seq: int | None = None) -> list[FileStat]:
+    def stats(self, workspace: bytes, seq: int | None = None, most: int | None = MOST_LISTED) -> list[FileStat]:
         stats = []
-        for chain in self._chains(seq)[:MOST_LISTED]:
+        for chain in self._chains(seq)[:most]:
             changes = [change for change, _, _ in chain]
             if len(chain) > 1 and all(first.after == then.before for first, then in pairwise(changes)):
                 added, removed = self._ledger.count_lines(self._joined(changes))
@@ -146,8 +146,8 @@ class History:
         before, after = changes[0].before, changes[0].after
         for change in changes[1:]:
             if change.before != after and before and after and change.before and not change.gap:
-                contents = (self._ledger.content(version) for version in (after, change.before, before))
-                if not (before.gap or after.gap) and (merged := merge_text(*contents)) is not None:
+                base, ours, theirs = map(self._ledger.content, (after, change.before, before))
+                if not (before.gap or after.gap) and (merged := merge_text(base, ours, theirs)) is not None:
                     self._ledger.keep(before := Version(before.mode, digest_of(merged)), merged)
             after = change.after
         return Change(changes[0].path, before, after)

@@ -7,7 +7,7 @@ import os
 import sqlite3
 import threading
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, Literal
@@ -187,6 +187,12 @@ class Ledger:
         self.run("DELETE FROM changes WHERE step = ?", step.number)
         self.record(step.number, changes)
         self.run("UPDATE steps SET undone = ? WHERE number = ?", undone, step.number)
+
+    def make_sure(self, step: int, paths: Container[bytes]) -> None:
+        with self.transaction():
+            changes = [Change(c.path, c.before, c.after, c.sure or c.path in paths) for c in self.changes(step)]
+            self.run("DELETE FROM changes WHERE step = ?", step)
+            self.record(step, changes)
 
     def copy_steps(self, source: str, copy: str, before_seq: int) -> None:
         with self.transaction():

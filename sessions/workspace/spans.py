@@ -34,6 +34,7 @@ class Span(Struct, dict=True, eq=False):
     before: Version | None = None  # of a single file, as are the next two
     unsaved: Version | None = None  # the text in an editor that the write starts from
     missing_folders: list[bytes] = []
+    doubted: list[bytes] = []  # of a job: changed while no other turn was at work, so its own if it runs to its end
     number: int = 0  # in the ledger
 
     def covers(self, path: bytes) -> bool:
@@ -52,6 +53,12 @@ class Span(Struct, dict=True, eq=False):
         # What a server is told to run is what the user edits, so of a job only the redirections tell.
         words = re.findall(rb""">\s*['"]?(%s)""" % WORD if self.in_background else WORD, self.command)
         return [os.path.normpath(word).removeprefix(self.path + b"/") for word in words[:MOST_WORDS]]
+
+
+def note_doubt(path: bytes, spans: Iterable[Span]) -> None:
+    covering = [span for span in spans if span.covers(path)]
+    if len(covering) == 1 and covering[0].in_background:
+        covering[0].doubted.append(path)
 
 
 def attribute(change: Change, spans: Iterable[Span], in_doubt: bool = False) -> dict[Owner, Change]:

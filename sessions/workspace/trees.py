@@ -4,8 +4,8 @@ import os
 import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from typing import Protocol
 
-from sessions.secrets import Secrets
 from sessions.workspace.ledger import Ledger
 from sessions.workspace.tree import TooLarge, Tree, copies_path
 
@@ -16,6 +16,12 @@ WATCHED_FROM = 32  # files; fewer are as quick to look at as to watch
 # A user has 128 inotify instances for all programs, so with many trees open only the large ones get one.
 MANY_TREES = 16
 WATCHED_AMONG_MANY_FROM = 1_000
+
+
+class Secrets(Protocol):
+    generation: int  # rises whenever a new one is learnt
+
+    def in_file(self, content: bytes) -> bool: ...
 
 
 class Trees:
@@ -45,7 +51,7 @@ class Trees:
         if root in self._too_large:
             raise TooLarge
         generation = self._secrets.generation
-        if self._checked.get(root) != generation:
+        if self._checked.get(root, 0) != generation:
             if self.open(ledger, root).has_copied_a_secret():
                 self.discard(ledger, root)
             self._checked[root] = generation

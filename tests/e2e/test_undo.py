@@ -103,9 +103,10 @@ def test_a_job_that_ends_in_the_turn_is_the_turns_and_edits_beside_a_server_are_
     work = turnd.workspace
     client = turnd.connect()
     session = client.session()
-    job = sh("sleep 0.1; touch built", background=True)
-    client.eval(session, f"await job(({job}).job, {{waitMs: 20000}})", mode="yolo")
-    assert client.call("_turnd/undo", sessionId=session) == {"reverted": [str(work / "built")]}
+    job = sh("sleep 0.1; touch early; until [ -e ../gate ]; do sleep 0.01; done; touch late", background=True)
+    meanwhile = f"while (!(await glob('early')).length); {sh('touch ../gate')}"
+    client.eval(session, f"var id = ({job}).job; {meanwhile}; await job(id, {{waitMs: 20000}})", mode="yolo")
+    assert client.call("_turnd/undo", sessionId=session) == {"reverted": [str(work / "early"), str(work / "late")]}
 
     server = sh("sleep 600", background=True)
     turn = client.submit(session, code=f"{server}; await ask('?'); await write('made', '')", mode="yolo")

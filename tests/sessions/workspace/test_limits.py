@@ -2,8 +2,11 @@
 
 import os
 import shutil
+import threading
 
 import pytest
+import trio
+import trio.testing
 
 from sessions.secrets import Secrets
 from sessions.workspace import checkpoints, disk, tree
@@ -115,3 +118,17 @@ async def test_undoing_an_undo_removes_the_folders_that_it_needed(bench):
     assert sorted(picture(bench.work)) == ["d", "d/a"]
     await bench.checkpoints.work(EVERYWHERE, lambda ledger: History(bench.checkpoints, ledger, "session").redo(False))
     assert not picture(bench.work)
+
+
+async def test_long_work_in_one_folder_holds_up_no_other_even_while_an_undo_waits(bench, nursery):
+    release = threading.Event()
+    await bench.turn("true")
+    nursery.start_soon(bench.checkpoints.work, b"/elsewhere", lambda _: release.wait())
+    await trio.testing.wait_all_tasks_blocked()
+    nursery.start_soon(bench.checkpoints.work, EVERYWHERE, lambda _: None)
+    await trio.testing.wait_all_tasks_blocked()
+    try:
+        with trio.fail_after(30):
+            await bench.checkpoints.work(bytes(bench.work), lambda _: None)
+    finally:
+        release.set()
