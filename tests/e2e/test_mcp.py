@@ -34,7 +34,8 @@ def test_a_server_is_added_and_logged_in_to_and_its_token_is_never_stored(turnd)
 
 
 def test_the_model_gets_an_image_a_prompt_and_the_instructions_once_and_again_after_a_compaction(turnd, provider):
-    succeed(turnd, "mcp", "add", "s", "--", scripted().command, *scripted().args)
+    succeed(turnd, "mcp", "add", "s", "--", scripted().command, *scripted().args, "--", "-x")
+    assert '"--", "-x"]' in (turnd.home / "config.toml").read_text()
     client = turnd.connect()
     session = client.session()
     picture = Calls(("js", {"code": "const r = await mcp.s.picture(); [r, JSON.stringify(r), r[0].data.length]"}))

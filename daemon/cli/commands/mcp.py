@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import sys
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -46,7 +47,8 @@ def add(args: Namespace, launcher: Launcher) -> None:
 
     if not re.fullmatch(r"\w[\w-]*", args.name):
         raise UsageError("a server's name is letters, digits, _ and -; it comes before the URL or the command")
-    target, *arguments = args.target
+    typed = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []  # argparse may drop a second `--`
+    target, *arguments = typed if typed[:1] == args.target[:1] else args.target
     is_url = args.transport != "stdio" if args.transport else re.match(r"(?i)https?://", target)
     keys = ("client_id", "client_secret_env", "issuer", "callback_port")
     table = {
@@ -140,7 +142,7 @@ def _launches(launcher: Launcher) -> "list[Launch]":
     except SettingsError as error:
         raise CommandError(str(error)) from None
     servers, unset = expand_servers(resolved.settings.mcp, environ, resolved.root)
-    for notice in (*resolved.notices, *unset):
+    for notice in (*resolved.notices, *(f"The MCP server {name} {lack}." for name, lack in unset.items())):
         say(notice)
     secrets.learn(in_variables(environ))
     launches = []
