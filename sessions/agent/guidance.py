@@ -65,7 +65,7 @@ def _skill_folder(path: str) -> str:
     """A whole folder of skills counts as one, since the jail mounts each."""
     folder = os.path.dirname(path)
     parent = os.path.dirname(folder)
-    return parent if parent.endswith(("/.claude/skills", "/.agents/skills")) else folder
+    return parent if parent.endswith(skills.SKILL_FOLDERS) else folder
 
 
 def tokens_in(text: str) -> int:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from protocol.paths import Paths
 from sessions.agent.sources import MAX_CHARACTERS, Sources, Unusable
 
-RIVALS = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")  # a folder's first is used
+RIVALS = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")  # a folder's first is used
 LOCAL = "CLAUDE.local.md"
 MAX_HOPS = 4
 MAX_IMPORTS = 200

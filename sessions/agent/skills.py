@@ -11,6 +11,7 @@ from msgspec import Struct
 from protocol.paths import Paths
 from sessions.agent.sources import Sources, Unusable
 
+SKILL_FOLDERS = ("/.agents/skills", "/.claude/skills", "/.codex/skills")
 MAX_PROMPTS = 500
 MAX_CHARACTERS = 256_000
 MAX_DESCRIPTION = 1_024
@@ -52,7 +53,7 @@ class Prompts:
             if folder != os.path.realpath(paths.home)
         ]
         for folder, own, root in (*places, (paths.home, paths.config_dir, None)):
-            for skills in (f"{folder}/.agents/skills", f"{folder}/.claude/skills"):
+            for skills in (folder + name for name in SKILL_FOLDERS):
                 with self._reading("skill", skills):
                     self._add_skills(skills, root)
             for commands in (f"{own}/commands", f"{folder}/.claude/commands"):

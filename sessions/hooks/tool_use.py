@@ -1,8 +1,12 @@
 """A call of a host function, in the names and shapes that Claude Code's hooks expect."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
+from protocol.paths import Paths
+from sessions.policy.policy import Policy
+from sessions.policy.rules import Permissions
 from sessions.settings.claude import TOOL_NAMES
 
 POSITIONS = {  # a cell passes these in order, then an object of options
@@ -48,6 +52,20 @@ class ToolUse:
         if keys and isinstance(path := self.input.get("file_path"), str):
             expanded = home + path[1:] if path.partition("/")[0] == "~" else path
             self.input["file_path"] = os.path.normpath(os.path.join(workspace, expanded))
+
+    def fits(self, rules: Sequence[str], workspace: str, paths: Paths) -> bool:
+        """Whether one of these, as a `deny` rule, would refuse the call."""
+        policy = Policy(Permissions(deny=tuple(rules)), "yolo", workspace, paths, ())
+        match self.function, self.input:
+            case "sh", {"command": str(command)}:
+                decision = policy.command(command, workspace)
+            case "read" | "write" | "edit", {"file_path": str(path)} if "\0" not in path:
+                decision = (policy.read if self.function == "read" else policy.write)(os.path.realpath(path), path)
+            case "fetch", {"url": str(url)}:
+                decision = policy.fetch(url)
+            case _:
+                decision = policy.call(self.aliases[1])
+        return decision.verdict == "deny"
 
     def arguments_for(self, updated: dict[str, Any]) -> Arguments:
         """The call's arguments once a hook has replaced its input."""

@@ -24,7 +24,7 @@ PATH_TOOLS = {"Read": "read", "Glob": "read", "Grep": "read", "Edit": "write", "
 SETTINGS_FILES = (".claude/settings.json", ".claude/settings.local.json")
 RULE = re.compile(r"\s*([^\s()]+)(?:\((.*)\))?\s*", re.DOTALL)
 VERDICTS = ("deny", "ask", "allow")
-UNSUPPORTED_IN_HOOKS = ("if", "async", "asyncRewake")
+UNSUPPORTED_IN_HOOKS = ("async", "asyncRewake")
 DEFAULT_HOOK_SECONDS, PROMPT_HOOK_SECONDS, MOST_HOOK_SECONDS = 600, 30, 3_600
 
 
@@ -106,7 +106,15 @@ def _hook(event: str, matcher: object, handler: dict[str, Any]) -> dict[str, Any
         command = " ".join(_quoted(str(word)) for word in (command, *list_of(handler["args"], "`args`")))
     seconds = handler.get("timeout") or (PROMPT_HOOK_SECONDS if event == "UserPromptSubmit" else DEFAULT_HOOK_SECONDS)
     timeout = min(seconds, MOST_HOOK_SECONDS) if isinstance(seconds, int | float) else seconds
-    return {"matcher": matcher, "command": command, "timeout": timeout}
+    return {"matcher": matcher, "command": command, "timeout": timeout, "only_if": _condition(event, handler.get("if"))}
+
+
+def _condition(event: str, rule: object) -> list[str]:
+    if not rule:
+        return []
+    if not event.endswith("ToolUse"):
+        raise ValueError("a hook of this event with `if` never runs")
+    return translate_rule(str(rule), narrows=False)
 
 
 def _quoted(word: str) -> str:

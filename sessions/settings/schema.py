@@ -124,6 +124,7 @@ class Hook(Table, frozen=True):
     command: str
     matcher: str = ""
     timeout: Annotated[float, Meta(ge=0.01, le=3_600)] = 60  # in seconds, as Claude Code has it
+    only_if: tuple[str, ...] = ()  # rules, one of which must fit the call as a `deny` rule would
 
 
 class Hooks(Table, frozen=True):

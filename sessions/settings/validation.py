@@ -53,6 +53,8 @@ def _faults(settings: Settings) -> Iterator[Fault]:
         if problem := _model_problem(model, settings):
             yield ("models", model), problem
     for event, hook in settings.hooks.listed():
+        if hook.only_if and not event.endswith("ToolUse"):
+            yield ("hooks", event), "only_if goes with PreToolUse and PostToolUse"
         if problem := hook_problem(hook):
             yield ("hooks", event), problem
     yield from _permission_faults(settings.permissions)
@@ -91,6 +93,11 @@ def hook_problem(hook: Hook) -> str | None:
         re.compile(hook.matcher.removeprefix("*"))
     except re.error as error:
         return f"the matcher {hook.matcher!r} is not a regular expression: {error}"
+    try:
+        for rule in hook.only_if:
+            check_rule(rule)
+    except ValueError as error:
+        return str(error)
     return None
 
 

@@ -1,7 +1,7 @@
 """Fires a turn's hooks, and acts on what they answer. A hook may spare an approval; it never lifts a denial."""
 
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from copy import copy
 from typing import Any, NamedTuple, TypeVar
 
@@ -143,7 +143,7 @@ class TurnHooks:
             return await perform(context, arguments)
         place = (context.workspace, self._shared.services.paths.home)
         use = ToolUse(function, arguments, *place)
-        if self._halt is None and (hooks := matching(self._hooks.PreToolUse, use.aliases)):
+        if self._halt is None and (hooks := self._for_call(self._hooks.PreToolUse, use)):
             decided = await self._decide(context, use, hooks, is_direct=isinstance(arguments, dict))
             if decided.input is not None:
                 use = ToolUse(function, arguments := use.arguments_for(decided.input), *place)
@@ -157,12 +157,16 @@ class TurnHooks:
             raise ToolError(f"denied: {self._halt}")
         result = await perform(context, arguments)
         failed = isinstance(result, Shown) and result.failed
-        if not failed and (hooks := matching(self._hooks.PostToolUse, use.aliases)):
+        if not failed and (hooks := self._for_call(self._hooks.PostToolUse, use)):
             response = use.response(result.text if isinstance(result, Shown) else msgspec.to_builtins(result))
             fields = _fields(context, use) | {"tool_response": response}
             for text in (await self._fire_as_action(context, hooks, "PostToolUse", **fields)).objections:
                 context.remind(f"After your {function} call, a hook said:\n{text}")
         return result
+
+    def _for_call(self, hooks: Sequence[Hook], use: ToolUse) -> list[Hook]:
+        place = (self._turn.session.record.workspace, self._shared.services.paths)
+        return matching([hook for hook in hooks if not hook.only_if or use.fits(hook.only_if, *place)], use.aliases)
 
     async def _decide(
         self, context: CallContext, use: ToolUse, hooks: list[Hook], is_direct: bool

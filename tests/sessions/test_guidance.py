@@ -102,7 +102,7 @@ def test_any_front_matter_is_read_or_refused_with_a_reason():
 
 @pytest.mark.parametrize("bad", ["---\nname: x", "---\n- a\n---\n", "a".encode("utf-16"), "", "---\na: " + "[" * 9_000])
 def test_one_bad_skill_is_named_and_the_rest_work(disk, bad):
-    guidance = disk.guidance({"repo/.agents/skills/bad/SKILL.md": bad, "repo/.agents/skills/ok/SKILL.md": skill("d")})
+    guidance = disk.guidance({"repo/.agents/skills/bad/SKILL.md": bad, "repo/.codex/skills/ok/SKILL.md": skill("d")})
     [problem] = guidance.problems
     assert "bad/SKILL.md" in problem and "ok" in guidance.prompts and "bad" not in guidance.prompts
 

@@ -6,6 +6,7 @@ import os
 import pytest
 import trio
 
+from protocol.paths import Paths
 from sessions.hooks.running import Answer, matching, run_hooks
 from sessions.hooks.tool_use import ToolUse
 from sessions.settings.schema import Hook
@@ -90,6 +91,22 @@ async def test_neither_unread_input_nor_a_pipe_left_open_holds_it_up(tmp_path):
 def test_a_matcher_takes_either_name(matcher, function, fits):
     use = ToolUse(function, ["notes", "add"], "/w", "/h")
     assert bool(matching([Hook("x", matcher)], use.aliases)) == fits
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "fits"),
+    [
+        *(("sh", [command], True) for command in ("A=1 rm x", "ls && rm x", "echo $(rm x)")),
+        ("sh", ["echo rm x"], False),
+        ("edit", ["src/a.ts", "", ""], True),
+        ("read", ["src/a.ts"], False),
+        ("mcp", ["db", "drop"], True),
+        ("mcp", ["db", "list"], False),
+    ],
+)
+def test_a_condition_fits_as_a_deny_rule_would(function, arguments, fits):
+    rules = ["sh(rm *)", "write(*.ts)", "mcp.db.drop"]
+    assert ToolUse(function, arguments, "/w", "/h").fits(rules, "/w", Paths({"HOME": "/h"})) == fits
 
 
 def test_a_direct_call_and_a_cells_look_alike_and_cannot_pose_as_another():

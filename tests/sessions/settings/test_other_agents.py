@@ -136,6 +136,7 @@ def test_import_takes_what_it_can_names_the_rest_and_adds_nothing_twice(paths, u
     permissions = {"allow": ["Bash(ls)", "Bash(make:*)", "Bash(git *)", "WebSearch"], "ask": ["Bash(git push *)"]}
     events = hooks("Stop", command="py", args=["${CLAUDE_PROJECT_DIR}/a b", "$x"]) | hooks("PreCompact", command="c")
     events |= hooks("PreToolUse", "Bash", command="narrow", **{"if": "Bash(rm *)"})
+    events |= hooks("Notification", command="later", **{"async": True})
     put(f"{paths.home}/.claude/settings.json", {"permissions": permissions, "hooks": events})
     put(f"{paths.home}/.claude.json", {"mcpServers": {"db": {"command": "db", "env": {"K": "v"}, "args": []}}})
     put(f"{paths.home}/.codex/config.toml", CODEX)
@@ -146,11 +147,12 @@ def test_import_takes_what_it_can_names_the_rest_and_adds_nothing_twice(paths, u
     assert [takeover.carry_out(paths, change) for change in plan] == [True, True]
     skipped = {each.name for change in plan for found in change.sources for each in found.skipped}
     rules = {"allow WebSearch", "allow sh(git *)", "ask sh(git push *)", "line 4"}
-    assert skipped == rules | {"PreCompact c", "PreToolUse narrow", "off"}
+    assert skipped == rules | {"PreCompact c", "Notification later", "off"}
     settings = resolve(paths, repo).settings
     assert settings.permissions.allow == ("sh(ls)", "sh(make *)", "sh(gh pr *)", "sh(gh issue *)")
     assert settings.permissions.deny == ("mcp.docs.drop", "sh(rm *)")
     assert [hook.command for hook in settings.hooks.Stop] == ["a", """py "$CLAUDE_PROJECT_DIR"'/a b' '$x'"""]
+    assert settings.hooks.PreToolUse == (Hook("narrow", "Bash", 600, ("sh(rm *)",)),)
     assert settings.hooks.PostToolUse == (Hook("fmt", "Edit|Write", 5),)
     assert settings.mcp["docs"].headers == {"Authorization": "Bearer ${DOCS}"} and settings.mcp["db"].env == {"K": "v"}
     assert user_file.read_bytes().startswith(b"# mine\r\n")
