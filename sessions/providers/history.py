@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
+import trio
 
 from protocol.events import ToolCall
 from sessions.providers.draft import is_json_object
@@ -23,6 +24,7 @@ from sessions.providers.quirks import accommodate
 from sessions.providers.sizes import estimate_tokens, texts
 from sessions.providers.wire import Api, Exchange, Target
 
+MESSAGES_AT_ONCE = 500  # about 3 ms of encoding
 STALE_REASONING = r"signature|thinking|encrypted.content|reasoning"  # as after a change of account
 UNREADABLE_IMAGE = r"\bimage|multi-?modal|\bvision\b"
 PLAIN_REFUSALS = (200, 400, 413, 415, 422)
@@ -52,14 +54,17 @@ class HistoryEncoder:
 
     async def prepare(self, request: Request) -> None:
         """Do what `body` could not without blocking."""
-        await self._pictures.scale(request.messages[self._shared(list(request.messages)) :])
+        shared = self._shared(messages := list(request.messages))
+        if shared < len(self._messages):
+            self._pictures.keep_only(messages)
+        await self._pictures.scale(messages[shared:])
+        self._take_preamble(request)
+        for end in range(shared + MESSAGES_AT_ONCE, len(messages), MESSAGES_AT_ONCE):
+            self._update(messages[:end])
+            await trio.lowlevel.checkpoint()
 
     def body(self, request: Request) -> bytes:
-        if self._preamble != (preamble := (request.system, request.tools)):
-            self._preamble, self._counted = preamble, (0, 0)
-            if self._binds_thinking:
-                self._checksums = [zlib.crc32(msgspec.json.encode(preamble))]
-                self._reset()
+        self._take_preamble(request)
         self._update(list(request.messages))
         opening = msgspec.json.encode(self._api.envelope(self.target, request)).removesuffix(b"]}")
         pieces = [opening, *self._encoded, b"]}"]
@@ -110,6 +115,13 @@ class HistoryEncoder:
         self._reset()
         return change
 
+    def _take_preamble(self, request: Request) -> None:
+        if self._preamble != (preamble := (request.system, request.tools)):
+            self._preamble, self._counted = preamble, (0, 0)
+            if self._binds_thinking:
+                self._checksums = [zlib.crc32(msgspec.json.encode(preamble))]
+                self._reset()
+
     def _unrefused(self) -> Sequence[Message]:
         return self._messages[self._stale :]
 
@@ -130,7 +142,6 @@ class HistoryEncoder:
     def _update(self, messages: list[Message]) -> None:
         shared = self._shared(messages)
         if shared < len(self._messages):
-            self._pictures.keep_only(messages)
             self._counted = (0, 0)
         if self._pictures.recall(messages[shared:]):
             self._reset()

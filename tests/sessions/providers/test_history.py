@@ -6,12 +6,13 @@ import json
 import sys
 
 import pytest
+import trio.testing
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from protocol.events import ToolCall
 from sessions.providers import router
-from sessions.providers.history import HistoryEncoder
+from sessions.providers.history import MESSAGES_AT_ONCE, HistoryEncoder
 from sessions.providers.messages import AssistantMessage, Image, Request, ToolResult
 from sessions.providers.wire import Target
 from sessions.settings.schema import ProviderSettings
@@ -59,6 +60,18 @@ async def test_each_request_starts_with_the_bytes_of_the_last_also_after_a_resta
     await harness.ask("three")
     for earlier, later in itertools.pairwise(provider.requests):
         assert later.raw.startswith(earlier.raw.removesuffix(b"]}"))
+
+
+@pytest.mark.parametrize("api", APIS)
+async def test_a_long_history_is_encoded_in_slices_to_the_same_bytes(api):
+    messages = [user("start")]
+    for number in range(MESSAGES_AT_ONCE):
+        calls = (ToolCall(f"a{number}", "js", "{}"), ToolCall(f"b{number}", "js", "{}"))
+        messages += [AssistantMessage("so", "", calls), *(ToolResult(call.id, "42") for call in calls)]
+    request, sliced = Request("Be brief.", messages, TOOLS), encoder(api)
+    with trio.testing.assert_checkpoints():
+        await sliced.prepare(request)
+    assert sliced.body(request) == encoder(api).body(request)
 
 
 async def test_encodings_are_kept_across_side_requests_and_dropped_with_their_messages(harness):
