@@ -289,6 +289,6 @@ def hunks(diff: Json) -> list[str]:
 
     # Only LF ends a line here, so that a change of line endings, or of the last newline, shows as a change.
     old, new = (re.findall(r".*\n|.+", diff.get(side, "")) for side in ("oldText", "newText"))
-    lines = list(unified_diff(old, new))[2:] or ["@@ -0,0 +0,0 @@\n"]  # past the names
+    lines = list(unified_diff(old, new, n=2))[2:] or ["@@ -0,0 +0,0 @@\n"]  # past the names
     body = [line[:-1] if line.endswith("\n") else f"{line}  (no newline at the end)" for line in lines]
     return [*body, "(the change goes on beyond this)"] if diff.get("truncated") else body

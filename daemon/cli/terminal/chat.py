@@ -39,7 +39,7 @@ _STYLE = {
     "plan": "ansicyan",
     "auto": "ansigreen",
     "yolo": "bold ansired",
-    "request": "bold ansiyellow",
+    "request": "bold",
     "quiet": "dim",
     "completion-menu": "bg:default default",
     "completion-menu.completion.current": "bg:default ansicyan reverse",

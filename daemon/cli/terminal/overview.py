@@ -82,7 +82,7 @@ def details(session: Json) -> RenderableType:
     if session["requests"]:
         return Group(*parts, widgets.request(session["requests"][0]))
     if about := _about(session):
-        parts.append(widgets.plain(about, "red" if session["error"] else "yellow"))
+        parts.append(widgets.plain(about, "red" if session["error"] else ""))
     for file in session["files"][:MOST_FILES]:
         parts.append(
             Text.assemble(widgets.row(file["path"]), (f" +{file['added']}", "green"), (f" -{file['removed']}", "red"))

@@ -30,7 +30,8 @@ class Page:
         self.last = mark
 
     def remark(self, message: str, style: str = "yellow") -> None:
-        self.add(widgets.Gutter("• ", style, widgets.plain(message, style)))
+        """Yellow is for marks alone: words in it are hard to read on a light background."""
+        self.add(widgets.Gutter("• ", style, widgets.plain(message, "" if style == "yellow" else style)))
 
     def end_reply(self) -> None:
         self._add_blocks(self.reply.finish())

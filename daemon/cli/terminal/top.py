@@ -187,7 +187,7 @@ class _Board:
         at_end = self._scroll + self._room >= len(details)
         lines += details[self._scroll : self._scroll + self._room]
         footer = (
-            widgets.row(self.message, "yellow")
+            widgets.row(self.message, "bold")
             if self.message
             else widgets.row("Space more · " * (not at_end) + keys, "dim")
         )

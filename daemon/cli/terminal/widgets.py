@@ -137,14 +137,14 @@ def request(opened: Json) -> RenderableType:
 
 def box(heading: str, body: list[RenderableType], footing: str) -> RenderableType:
     return Group(
-        Gutter("╭ ", "yellow", Text(exact(heading), "bold yellow"), "│ "),
+        Gutter("╭ ", "yellow", Text(exact(heading), "bold"), "│ "),
         Gutter("│ ", "yellow", Group(*body), "│ "),
         Gutter("╰ ", "yellow", Text(exact(footing), "dim")),
     )
 
 
 def _approval(asked: Json) -> tuple[str, list[RenderableType]]:
-    words = Text(exact(asked["title"]), "bold")
+    words = Text(exact(asked["title"]), "cyan")
     if asked["kind"] == "execute":
         lines = asked["title"].count("\n") + 1
         size = f" of {lines} lines" if lines > 1 else ""
