@@ -45,8 +45,10 @@ BUILT_IN = {prompt.name: prompt for prompt in (REVIEW, INIT)}
 
 
 def find(prompts: Mapping[str, Prompt], name: str) -> Prompt | None:
-    """A command in a subfolder, `git:sync`, also answers to `sync`."""
-    nested = (prompt for full, prompt in prompts.items() if full.endswith(f":{name}"))
+    """A command in a subfolder, `git:sync`, also answers to `sync`, and a skill to its folder's name."""
+    nested = (
+        each for full, each in prompts.items() if full.endswith(f":{name}") or each.path.endswith(f"/{name}/SKILL.md")
+    )
     prompt = prompts.get(name) or next(nested, None)
     return prompt if prompt and prompt.for_user else None
 

@@ -23,6 +23,7 @@ TOOL_NAMES = {
 PATH_TOOLS = {"Read": "read", "Glob": "read", "Grep": "read", "Edit": "write", "Write": "write", "MultiEdit": "write"}
 SETTINGS_FILES = (".claude/settings.json", ".claude/settings.local.json")
 RULE = re.compile(r"\s*([^\s()]+)(?:\((.*)\))?\s*", re.DOTALL)
+MOST_RULES_IN_PLACE = 500  # each session's first turn reads them, on the event loop
 VERDICTS = ("deny", "ask", "allow")
 UNSUPPORTED_IN_HOOKS = ("async", "asyncRewake")
 DEFAULT_HOOK_SECONDS, PROMPT_HOOK_SECONDS, MOST_HOOK_SECONDS = 600, 30, 3_600
@@ -35,7 +36,9 @@ def read_settings(path: str, base: str = "", *, only_deny: bool = False) -> Tran
         settings = parse_json(read_file(path, MAX_CONFIG_BYTES))
         permissions = table_of(settings.get("permissions"), "`permissions`")
         for verdict in VERDICTS[:1] if only_deny else VERDICTS:
-            for rule in list_of(permissions.get(verdict), f"`{verdict}`"):
+            for count, rule in enumerate(list_of(permissions.get(verdict), f"`{verdict}`")):
+                if only_deny and count == MOST_RULES_IN_PLACE:
+                    raise ValueError(f"it has over {MOST_RULES_IN_PLACE} deny rules, and only so many hold")
                 with found.part("settings", f"{verdict} {rule}"):
                     found.add_rules(verdict, translate_rule(str(rule), verdict != "allow", base))
         if not only_deny and not settings.get("disableAllHooks"):

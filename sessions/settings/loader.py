@@ -63,7 +63,8 @@ class Config:
     def resolve(self, workspace: str) -> Resolved:
         root, extensions = workspace, {}
         layers = list(self._claude_layers(workspace))
-        notices = [_skipping(each, skip) for each in layers for skip in each.skipped if skip.name.endswith(".json")]
+        faults = ((layer, each) for layer in layers for each in layer.skipped if _is_whole(layer, each))
+        notices = [_skipping(*fault) for fault in faults]  # not for a rule on a tool that turnd lacks
         for place in find_parts(self._paths, workspace):
             project, notice = self._trusted(place)
             notices += filter(None, [notice])
@@ -142,9 +143,14 @@ def layer_of(project: Project) -> Layer:
     return Layer(path, tables, [Skipped("settings", key, reason) for key in dropped])
 
 
+def _is_whole(layer: Layer, skipped: Skipped) -> bool:
+    return skipped.name == os.path.basename(layer.source)
+
+
 def _skipping(layer: Layer, skipped: Skipped) -> str:
-    what = layer.source if layer.source.endswith(f"/{skipped.name}") else f"{layer.source}: {skipped.name}"
-    return f"{what} is ignored: {skipped.reason}."
+    if _is_whole(layer, skipped):
+        return f"{layer.source}: {skipped.reason}." if layer.tables else f"{layer.source} is ignored: {skipped.reason}."
+    return f"{layer.source}: {skipped.name} is ignored: {skipped.reason}."
 
 
 def leaves(table: RawTable, at: Key = ()) -> Iterator[tuple[Key, Any]]:

@@ -5,6 +5,8 @@ import socket
 
 import pytest
 
+from daemon.cli.doctor.trials import try_jail
+from sessions.tools.shell import jail
 from tests.support.provider import Fail, Say
 
 KEY = "sk-doctor-0123456789"
@@ -69,6 +71,22 @@ def test_a_refusing_provider_is_asked_once_and_its_words_are_shown_without_the_k
     assert failures(checks) == ["provider"]
     assert "go away, [redacted]" in checks["provider"]["detail"]
     assert len(provider.requests) == 1
+
+
+async def test_without_a_jail_it_names_the_cause_and_a_remedy_to_paste(tmp_path, monkeypatch):
+    (bwrap := tmp_path / "bwrap").write_text(
+        "#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2; exit 1"
+    )
+    bwrap.chmod(0o700)
+    (tmp_path / "kernel").mkdir()
+    (tmp_path / "kernel/apparmor_restrict_unprivileged_userns").write_text("1\n")
+    monkeypatch.setattr(jail, "system_program", lambda _: str(bwrap))
+    finding = await try_jail(jail.Jail(str(tmp_path)), str(tmp_path), needed=True)
+    assert finding.status == "fail" and "AppArmor" in finding.detail and "uid map" in finding.detail
+    assert finding.remedy.endswith("sudo apparmor_parser -r /etc/apparmor.d/bwrap")
+    monkeypatch.setattr(jail, "system_program", lambda _: None)
+    finding = await try_jail(jail.Jail(), str(tmp_path), needed=False)
+    assert (finding.status, finding.remedy) == ("warn", "Install the package `bubblewrap`")
 
 
 def test_a_missing_key_is_named(turnd):

@@ -84,8 +84,8 @@ def test_the_users_own_file_may_import_from_anywhere(disk):
     ],
 )
 def test_front_matter_works_as_people_save_it(disk, saved):
-    prompt = disk.guidance({"repo/.claude/skills/x/SKILL.md": saved}).prompts["pdf"]
-    assert (prompt.description, prompt.body) == ("Use when: café #1", "BODY")
+    prompt = commands.find(disk.guidance({"repo/.claude/skills/x/SKILL.md": saved}).prompts, "x")
+    assert (prompt.name, prompt.description, prompt.body) == ("pdf", "Use when: café #1", "BODY")
 
 
 def test_any_front_matter_is_read_or_refused_with_a_reason():

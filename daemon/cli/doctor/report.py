@@ -60,7 +60,7 @@ def _settings_text(origins: list[Origin]) -> str:
 
 
 def _setup_text(items: list[SetupItem]) -> str:
-    used = [f"{_named(item)}, {item.tokens:,} tokens" for item in items if not item.unused]
+    used = [_named(item) + (f", {item.tokens:,} tokens" if item.tokens else "") for item in items if not item.unused]
     unused = [f"{_named(item)}: {item.unused}" for item in items if item.unused]
     groups = {"In effect": used, "Found but not used": unused}
     return "".join("\n  ".join((title, *lines)) + "\n\n" for title, lines in groups.items() if lines)

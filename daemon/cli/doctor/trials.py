@@ -1,5 +1,6 @@
 """The doctor's checks that try something, with the daemon's own code: a worker, the jail, ripgrep and the model."""
 
+import re
 from collections.abc import Mapping
 
 import msgspec
@@ -31,7 +32,7 @@ async def run_trials(settings: Settings | None, environ: Mapping[str, str], work
     async with trio.open_nursery() as nursery:
         findings = [
             await _sandbox(nursery),
-            await _jail(workspace, needed=settings is not None and settings.mode == "auto"),
+            await try_jail(Jail(), workspace, needed=settings is not None and settings.mode == "auto"),
             await _ripgrep(),
             await try_provider(nursery, settings, environ, workspace),
         ]
@@ -52,9 +53,11 @@ async def _sandbox(nursery: trio.Nursery) -> Finding:
     return Finding("sandbox", "ok", detail)
 
 
-async def _jail(workspace: str, needed: bool) -> Finding:
-    if obstacle := await Jail().obstacle(workspace):
+async def try_jail(jail: Jail, workspace: str, needed: bool) -> Finding:
+    if obstacle := await jail.obstacle(workspace):
         cause, _, remedy = obstacle.partition(". ")
+        if said := re.search(r" \(bwrap: .*\)\Z", remedy, re.DOTALL):  # so that the remedy can be pasted
+            cause, remedy = cause + said[0], remedy[: said.start()]
         detail = f"{cause}. Every command asks, in `auto` mode too, and `plan` mode runs none"
         return Finding("bubblewrap", "fail" if needed else "warn", detail, remedy or "see docs/jail.md")
     return Finding("bubblewrap", "ok", "`auto` mode can jail commands")

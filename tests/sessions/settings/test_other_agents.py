@@ -68,6 +68,12 @@ def test_a_bad_settings_file_is_named_and_fails_nothing(paths, repo, bad):
     assert resolve(paths, repo).notices[0].startswith(f"{repo}/.claude/settings.json is ignored: ")
 
 
+def test_deny_rules_past_the_limit_are_named(paths, repo):
+    put(repo / ".claude/settings.json", {"permissions": {"deny": [f"Bash(c{n})" for n in range(501)]}})
+    resolved = resolve(paths, repo)
+    assert len(resolved.settings.permissions.deny) == 500 and "over 500 deny rules" in resolved.notices[0]
+
+
 def test_servers_wait_for_trust_which_shows_all_and_covers_only_what_it_showed(paths, user_file, repo):
     user_file.write_text('mcp.web = {url = "http://mine.test", headers = {Authorization = "mine"}}')
     servers = {"db": {"command": "node", "env": {"NODE_OPTIONS": "-r x"}}, "bad": {"type": "ws", "url": "ws://a"}}
