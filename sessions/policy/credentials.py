@@ -36,9 +36,18 @@ def is_credential_name(name: str) -> bool:
     return bool(re.search(CREDENTIAL, words)) and not re.search(ABOUT_ONE, words)
 
 
+def is_credential(name: str, value: str) -> bool:
+    return is_credential_name(name) or bool(re.fullmatch(ISSUED_TOKEN, value))
+
+
+def without_credentials(urls: str) -> str:
+    without_users = re.sub(URL_PASSWORD, "://", urls)
+    return re.sub(URL_PARAMETER, lambda found: found[0][0] if is_credential_name(found[1]) else found[0], without_users)
+
+
 def in_variables(variables: Mapping[str, str]) -> Iterator[Secret]:
     for name, value in variables.items():
-        if is_credential_name(name):
+        if is_credential(name, value):
             yield from _secret(value, f"{name}=")
         if "://" in value:
             yield from in_urls(value)
@@ -48,7 +57,7 @@ def in_dotenv(text: str) -> Iterator[Secret]:
     """Values are taken as they are spelled, since that is what a reader of the file sees."""
     for found in re.finditer(ASSIGNMENT, text):
         value = found[3] or found[4] or re.split(r"[ \t]#", found[5] or "")[0].strip()
-        if is_credential_name(found[2]) or re.fullmatch(ISSUED_TOKEN, value):
+        if is_credential(found[2], value):
             quote = "" if found[5] is not None else text[found.end(1)]
             yield from _secret(value, found[1] + quote)
             if quote == '"' and "\\" in value:

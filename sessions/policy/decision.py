@@ -1,6 +1,7 @@
 """The policy's answer about one action."""
 
-from typing import Literal
+import re
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
@@ -17,3 +18,19 @@ class Decision(Struct, frozen=True):
     @property
     def jailed(self) -> bool:
         return self.place != "outside"
+
+
+ALLOW = Decision("allow")
+READS_ONLY = Decision("deny", "plan mode allows only reading")
+
+
+class Access(Protocol):
+    """What the turn may do by other means, and so may let an inert program or a redirection do."""
+
+    @property
+    def hides_files(self) -> bool: ...
+    def may_enter(self, resolved_folder: str) -> bool: ...
+    def read(self, resolved_path: str) -> Decision: ...
+    def search(self, resolved_folder: str) -> Decision: ...
+    def hidden(self, resolved_folder: str) -> re.Pattern[str] | None: ...
+    def write(self, resolved_path: str) -> Decision: ...

@@ -4,27 +4,14 @@ import os
 import re
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Protocol
 
 from sessions.policy import git, programs, rules
 from sessions.policy.commands import Script
-from sessions.policy.decision import Decision
+from sessions.policy.decision import Access, Decision
 from sessions.policy.widening import widen
 from sessions.policy.words import Part, is_literal, unquote
 
 MOST_FOLDERS = 16
-
-
-class Access(Protocol):
-    """What the turn may do by other means, and so may let an inert program or a redirection do."""
-
-    @property
-    def hides_files(self) -> bool: ...
-    def may_enter(self, resolved_folder: str) -> bool: ...
-    def read(self, resolved_path: str) -> Decision: ...
-    def search(self, resolved_folder: str) -> Decision: ...
-    def hidden(self, resolved_folder: str) -> re.Pattern[str] | None: ...
-    def write(self, resolved_path: str) -> Decision: ...
 
 
 class Line:

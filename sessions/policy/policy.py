@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING
 
 from protocol.content import Mode
 from protocol.paths import Paths
-from sessions.policy import globs, rules
-from sessions.policy.decision import Decision
-from sessions.policy.matching_files import any_tracked, matching_files
+from sessions.policy import globs, hosts, rules
+from sessions.policy.decision import ALLOW, READS_ONLY, Decision
+from sessions.policy.matching_files import matching_files
+from sessions.policy.placement import place
 from sessions.policy.rules import Permissions, Rule
-from sessions.policy.urls import LOOPBACK, Url, fits_host, net_rule
+from sessions.policy.urls import Url
 from sessions.policy.words import unquote
 from sessions.workspace.repository import folders_from_root
 
@@ -25,9 +26,6 @@ if TYPE_CHECKING:
     from sessions.policy.lines import Line
 
 PROTECTED_NAMES = (".git", ".turnd")
-ALLOW = Decision("allow")
-READONLY = Decision("allow", place="readonly")
-READS_ONLY = Decision("deny", "plan mode allows only reading")
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -91,7 +89,7 @@ class Policy:
             return Decision("ask", f"{resolved_path} is protected: it belongs to git or turnd")
         if any(is_within(resolved_path, guarded) for guarded in self.guarded):
             return Decision("ask", f"{resolved_path} is protected: it holds rules, or a hook runs it")
-        if self._path_rule(self._allowing("write"), resolved_path):
+        if self._path_rule(self.allowing("write"), resolved_path):
             return ALLOW
         obstacle = self._outside(resolved_path)
         if holds_secret and not obstacle:
@@ -108,18 +106,18 @@ class Policy:
         line = cache(partial(_line, command, resolved_cwd))
         if denial := self._command_denial("sh", line) or self._redirection_denial(line, resolved_cwd):
             return denial
-        decision = self._place(command, line, resolved_cwd, no_jail or self._outside(self._workspace), unjailed)
+        decision = place(self, command, line, resolved_cwd, no_jail or self._outside(self._workspace), unjailed)
         return decision if decision.jailed else self._command_denial("unjailed", line) or decision
 
     def connect(self, host: str, port: int, private: Sequence[str] = ()) -> Decision:
         """A connection from the jail. `private` are those of the host's addresses that are not on the internet."""
-        return self._net_denial(host, port, private) or self._settled_by_mode() or self._judge_net(host, port, private)
+        if rule := hosts.denying(self._denying("net"), [host, *private], port):
+            return _denied_by(rule)
+        return self._settled_by_mode() or hosts.judge(self.allowing("net"), host, port, private)
 
     def local_ports(self) -> list[int]:
         """The ports of this machine's loopback that rules bring into the jail."""
-        named = (rules.split_host(rule.pattern) for rule in self._allowing("net") if rule.pattern)
-        ports = {port for host, port in named if port and host in LOOPBACK}
-        return sorted(port for port in ports if not self._net_denial("localhost", port, ()))
+        return hosts.local_ports(self.allowing("net"), self._denying("net"))
 
     def fetch(self, url: str) -> Decision:
         try:
@@ -186,7 +184,7 @@ class Policy:
                 return _denied_by(rule)
         if settled := self._settled_by_mode():
             return settled
-        if any(rule.pattern is None or fits(rule.pattern) for rule in self._allowing(kind)):
+        if any(rule.pattern is None or fits(rule.pattern) for rule in self.allowing(kind)):
             return ALLOW
         return Decision("ask", f"no rule allows {subject}", (offered,) if offered else ())
 
@@ -198,7 +196,7 @@ class Policy:
         obstacle = self._outside(path)
         if not obstacle or (is_within(path, self.repository) and self.repository != self._workspace):
             return ALLOW
-        allowing = self._allowing("read")
+        allowing = self.allowing("read")
         if whole_folder:
             allowing = [rule for rule in allowing if rule.pattern is None or rule.pattern.split("/")[-1] == "**"]
         if self._path_rule(allowing, path):
@@ -207,57 +205,6 @@ class Policy:
 
     def _settled_by_mode(self) -> Decision | None:
         return {"plan": READS_ONLY, "yolo": ALLOW}.get(self.mode)
-
-    def _place(self, command: str, line: Callable[[], "Line"], cwd: str, no_jail: str, unjailed: bool) -> Decision:
-        if self.mode == "yolo":
-            return ALLOW
-        if self.mode == "plan":
-            if unjailed or not line().only_reads:
-                return READS_ONLY
-            obstacle = no_jail or self._leaks_denied_file(line())
-            return Decision("deny", f"plan mode runs commands only in the jail; {obstacle}") if obstacle else READONLY
-        kind = "unjailed" if self.mode == "auto" and not no_jail else "sh"
-        if kind == "unjailed" and not unjailed:
-            if self._allowing(kind) and self._judge_outside(kind, line(), cwd).verdict == "allow":
-                return ALLOW
-            effects = line().git_effects if "git" in command else set()
-            if "pushes" not in effects:  # a push needs the user's credentials, and cannot be taken back
-                return Decision("allow", place="git" if effects - {"reads"} == {"local"} else "jail")
-            unjailed = True
-        decision = self._judge_outside(kind, line(), cwd)
-        if decision.verdict == "allow":
-            return decision
-        if unjailed:
-            return Decision("ask", "it would run outside the jail", decision.rules)
-        if self.mode != "auto" and not line().only_reads:
-            return decision
-        obstacle = no_jail or self._leaks_denied_file(line()) or self._needs_real_temp(line())
-        return Decision("ask", obstacle, decision.rules) if obstacle else READONLY
-
-    def _judge_outside(self, kind: str, line: "Line", cwd: str) -> Decision:
-        patterns = [rule.pattern for each in {kind, "unjailed"} for rule in self._allowing(each)]
-        if None in patterns:
-            return ALLOW
-        if not self.may_enter(cwd):
-            return Decision("ask", f"it would run in {cwd}, outside the workspace")
-        return line.outside(kind, list(filter(None, patterns)), self)
-
-    def _leaks_denied_file(self, line: "Line") -> str:
-        """Why the jail could not keep the files of `read` denials from this line, if it could not."""
-        denied = self.denied_files("read")
-        if denied is None:
-            return "the jail cannot hide every file that a read rule denies"
-        if denied and line.shows_git_contents and any_tracked(self.repository, denied):
-            return "git could show a file that a read rule denies"
-        return ""
-
-    def _needs_real_temp(self, line: "Line") -> str:
-        """An approved command runs outside the jail, so a log that it leaves in /tmp is not in the session's."""
-        for path in line.files_named():
-            is_outside = os.path.dirname(path) == "/tmp" and os.path.isfile(path)
-            if is_outside and not (self.temp and os.path.exists(os.path.join(self.temp, os.path.basename(path)))):
-                return f"{path} is outside the jail's /tmp"
-        return ""
 
     def _command_denial(self, kind: str, line: Callable[[], "Line"]) -> Decision | None:
         denying = self._denying(kind)
@@ -273,28 +220,6 @@ class Policy:
             if denial := self._path_denial("write", os.path.realpath(named), os.path.normpath(named)):
                 return denial
         return None
-
-    def _net_denial(self, host: str, port: int, private: Sequence[str]) -> Decision | None:
-        for rule in self._denying("net"):
-            if rule.pattern is None or any(fits_host(rule.pattern, name, port) for name in (host, *private)):
-                return _denied_by(rule)
-        return None
-
-    def _judge_net(self, host: str, port: int, private: Sequence[str]) -> Decision:
-        """Only a rule that spells out a private address allows it: whoever owns a name can point it anywhere."""
-        patterns = [rule.pattern or "*" for rule in self._allowing("net")]
-        spelled_out = [pattern for pattern in patterns if not pattern.startswith("*")]
-        missing = [name for name in private if not any(fits_host(each, name, port) for each in spelled_out)]
-        reason = f"no rule allows connections to {host}"
-        if private and host not in private:
-            reason = f"{host} is at {', '.join(private)}, on this machine or a private network"
-        if host not in private and not any(fits_host(pattern, host, port) for pattern in patterns):
-            missing.insert(0, host)
-        return (
-            Decision("ask", reason, tuple(dict.fromkeys(net_rule(name, port) for name in missing)))
-            if missing
-            else ALLOW
-        )
 
     def _path_denial(self, kind: str, resolved: str, named: str) -> Decision | None:
         for rule in self._denying(kind):
@@ -362,7 +287,7 @@ class Policy:
     def _home(self) -> str:
         return os.path.realpath(self.paths.home)
 
-    def _allowing(self, kind: str) -> list[Rule]:
+    def allowing(self, kind: str) -> list[Rule]:
         return self._rules((*self._permissions.allow, *self._grants), kind)
 
     def _denying(self, kind: str) -> list[Rule]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
-from sessions.policy.credentials import is_credential_name
+from sessions.policy.credentials import is_credential, without_credentials
 from sessions.tools.function import ToolContext
 
 # Nobody is at a command's terminal, so nothing may wait for one. git's editor accepts the message that is
@@ -32,7 +32,6 @@ NOT_IN_JAIL = re.compile(
     r"|WAYLAND_DISPLAY|TMUX|GIT_CONFIG_\w+|GIT_ASKPASS|TMP|TEMP|XDG_(CACHE|CONFIG|DATA|STATE)_HOME"
 )
 CACHE_VARIABLE = re.compile(r"(?i)\w*CACHE(_?DIR|_FOLDER)?|GOPATH|(CARGO|GRADLE_USER|HF)_HOME|CARGO_TARGET_DIR")
-PASSWORD_IN_URL = re.compile(r"://[^/@:\s]*:[^/@\s]+@")
 
 
 def command_environ(context: ToolContext) -> dict[str, str]:
@@ -42,8 +41,8 @@ def command_environ(context: ToolContext) -> dict[str, str]:
 
 
 @lru_cache(maxsize=4096)
-def _is_withheld(name: str) -> bool:
-    return is_credential_name(name) or bool(NOT_IN_JAIL.fullmatch(name))
+def _is_withheld(name: str, value: str) -> bool:
+    return is_credential(name, value) or bool(NOT_IN_JAIL.fullmatch(name))
 
 
 def jail_environ(
@@ -55,11 +54,16 @@ def jail_environ(
     def stays(name: str, value: str) -> bool:
         if name in passed:
             return True
-        if _is_withheld(name) or ("://" in value and PASSWORD_IN_URL.search(value)):
+        if _is_withheld(name, value):
             return False
         return not (value.startswith("/") and CACHE_VARIABLE.fullmatch(name)) or is_writable(value)
 
-    environ = {name: value for name, value in command_environ(context).items() if stays(name, value)} | {"HOME": home}
+    environ = {
+        # A package index keeps its address, or the client would turn to the public one.
+        name: without_credentials(value) if "://" in value and name not in passed else value
+        for name, value in command_environ(context).items()
+        if stays(name, value)
+    } | {"HOME": home}
     if not proxy_port:
         return environ | {"TMPDIR": "/dev/shm", "GIT_OPTIONAL_LOCKS": "0"}
     environ |= dict.fromkeys(PROXY_VARIABLES, f"http://127.0.0.1:{proxy_port}")

@@ -2,14 +2,13 @@
 
 import math
 import os
-from collections.abc import Collection
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Annotated, Any
 
 import msgspec
 import trio
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from protocol.events import Action
 from protocol.methods import JobStatus
@@ -19,13 +18,13 @@ from sessions.settings.schema import DAY_MS
 from sessions.tools.clipping import clip
 from sessions.tools.files.disk import is_in_temp, locate, worded
 from sessions.tools.function import HostFunction, ToolContext, ToolError, performing
-from sessions.tools.shell.command import KILL_SECONDS, OUTPUT_BYTES, Command, SavedCommand
+from sessions.tools.shell.command import KILL_SECONDS, OUTPUT_BYTES
 from sessions.tools.shell.environ import command_environ
 from sessions.tools.shell.jail import Jail, system_program
-from sessions.tools.shell.jailing.live import LiveJail, SavedJail
-from sessions.tools.shell.jailing.stay import SavedStay, Stay
+from sessions.tools.shell.jailing.live import LiveJail
 from sessions.tools.shell.keepers import Child, Keepers, spawn
 from sessions.tools.shell.results import LiveOutput, ShResult, output_of, show, take_text
+from sessions.tools.shell.runs import Run, SavedRun, SavedShell
 
 TIMEOUT_MS = 120_000
 SHORT_COMMAND = 4 << 10  # judging a longer one could hold up the event loop
@@ -54,30 +53,6 @@ A session can run {MOST_JOBS} jobs. They outlive a restart of the daemon, but no
 
 Timeout = Annotated[int, Meta(ge=1, le=DAY_MS)]
 Wait = Annotated[int, Meta(ge=0, le=DAY_MS)]
-
-
-class Run(Command):
-    """A command, with what the shell knows of it."""
-
-    cwd = "/"
-    secret_files: Collection[str] = ()
-    stay: Stay | None = None
-    is_told = False  # the model knows that it has ended
-
-
-class SavedRun(Struct):
-    command: SavedCommand
-    job: int | None
-    cwd: str
-    is_told: bool
-    descriptors: list[int]  # by their index
-    stay: SavedStay | None
-
-
-class SavedShell(Struct):
-    runs: list[SavedRun]
-    last_job: int
-    jail: SavedJail | None
 
 
 class Shell:
@@ -125,7 +100,8 @@ class Shell:
         for job in ended.values():
             job.is_told = True
         return [
-            f"Job {id} ({job.text.strip().splitlines()[0]}) ended with exit code {_code(job)}; `wait` gives its output."
+            f"Job {id} ({job.text.strip().splitlines()[0]}) ended with exit code {job.shown_code}; "
+            "`wait` gives its output."
             for id, job in ended.items()
         ]
 
@@ -325,7 +301,7 @@ class Shell:
         run.is_told |= ended
         streams = run.stdout, run.stderr
         stdout, stderr = (take_text(each, context.secrets, not ended) for each in streams)
-        code, notes = _code(run) if ended else None, []
+        code, notes = run.shown_code if ended else None, []
         if run.stay and self._live:
             notes = await self._live.notes(run.stay, f"{stdout[-2000:]}\n{stderr[-2000:]}", bool(code), wait)
         if ended and run.timed_out:
@@ -353,12 +329,6 @@ async def _close_after(commands: list[Run], live: LiveJail) -> None:
         for command in commands:
             await command.gone.wait()
     await live.close()
-
-
-def _code(run: Run) -> int:
-    if run.timed_out:
-        return 124  # as with timeout(1)
-    return -1 if run.code is None else run.code or int(bool(run.stay and run.stay.unpublished))
 
 
 def _summary(context: ToolContext, result: ShResult) -> str:

@@ -12,7 +12,7 @@ import trio
 
 from protocol.events import Action
 from sessions.outbound import root_cause
-from sessions.policy.policy import ALLOW
+from sessions.policy.decision import ALLOW
 from sessions.policy.urls import LOOPBACK
 from sessions.tools.function import Report, ToolContext, ToolError, performing
 from sessions.tools.web.clients import HEADERS, new_client

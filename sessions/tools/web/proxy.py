@@ -96,10 +96,6 @@ class Proxy:
     def waited(self) -> float:
         return self._waited + (trio.current_time() - self._waiting_since if self.open_approvals else 0)
 
-    async def settled(self) -> None:
-        while approvals := self.open_approvals:
-            await approvals[0].answered.wait()
-
     async def serve(self, listener: trio.socket.SocketType) -> None:
         """Runs until it is cancelled or `listener` is closed."""
         places = trio.Semaphore(MOST_CONNECTIONS)

@@ -214,6 +214,29 @@ async def test_turnds_files_credentials_and_denied_paths_are_out_of_sight(shell,
     assert (work / "holds-secret").exists()
 
 
+@pytest.mark.parametrize("mode", ["ask", "auto"])
+async def test_nothing_shows_through_a_denied_folder(shell, work, tmp_path, mode):
+    for path in (work / "closed/.env", work / "closed/nested/.git/config", tmp_path / "tools/bin/notes"):
+        put(path, "MARK=1\nAPI_SECRET=dotenv-0123456789\n")
+    rules = with_rules(deny=["read(closed)", f"read({tmp_path}/tools)"])
+    context = FakeContext(work, mode, rules, environ={"PATH": f"{tmp_path}/tools/bin:{os.defpath}"})
+    context.unkept_files = [str(work / "closed/.env")]
+    result = await shell.sh(context, f"grep -rl MARK . {tmp_path}/tools/bin; ls")
+    assert result.stdout == "closed\n"
+
+
+async def test_variables_lose_their_credentials_unless_they_are_passed(shell, work):
+    environ = {
+        "PIP_INDEX_URL": "https://me:s3cr3t@mirror.test/simple",
+        "DSN": "https://s3cr3t0123456789abcdef@errors.test/1?token=s3cr3t",
+        "GH": "ghp_s3cr3t0123456789abcdef",
+        "NPM_TOKEN": "passed",
+    }
+    context = FakeContext(work, "auto", Settings(permissions=Permissions(pass_env=("NPM_TOKEN",))), environ=environ)
+    result = await shell.sh(context, "echo $PIP_INDEX_URL $NPM_TOKEN; env | grep s3cr3t")
+    assert result.stdout == "https://mirror.test/simple passed\n"
+
+
 async def test_the_spare_socket_is_hidden_with_the_state_folder(shell, work, monkeypatch):
     monkeypatch.setattr(plan, "guards_sockets", lambda: False)
     monkeypatch.chdir(work)  # a socket's path has to be short

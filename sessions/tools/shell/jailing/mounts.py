@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import Literal
 
@@ -66,6 +66,13 @@ class Mounts:
         for path in sorted(paths):
             if self.shows(path):
                 self.add("hide", path)
+
+    def withhold(self, paths: Collection[str], but: Collection[str]) -> None:
+        """Like `hide`, and nothing that was shown inside them shows through."""
+        for path, mount in list(self.table.items()):
+            if mount.kind == "read" and path not in but and any(path.startswith(each + "/") for each in paths):
+                del self.table[path]
+        self.hide(paths)
 
     def shows(self, path: str) -> bool:
         """Whether this path is the same thing inside as outside."""

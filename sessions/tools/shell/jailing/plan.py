@@ -72,8 +72,8 @@ class Plan:
         if is_within(config := os.path.realpath(policy.paths.config_dir), self.workspace):
             os.makedirs(config, 0o700, exist_ok=True)  # or a command could make it
         self._git_files = [os.path.normpath(os.path.join(self.root, path)) for path in git_files if path]
-        python = [PYTHON, *(os.path.join(os.path.realpath(sys.base_prefix), name) for name in ("lib", "lib64"))]
-        self._shown = [self.root, *python, *toolchains(environ, self.home, SYSTEM, self.writable)]
+        self._python = [PYTHON, *(os.path.join(os.path.realpath(sys.base_prefix), name) for name in ("lib", "lib64"))]
+        self._shown = [self.root, *self._python, *toolchains(environ, self.home, SYSTEM, self.writable)]
         self._shown += [path for path in self._git_files if not is_within(path, self.root)]
         self._hidden = [*SYSTEM_CREDENTIALS, *_credentials(environ, {self.home, policy.paths.home}), *policy.own_paths]
         self._system = Mounts.of_system().table
@@ -121,14 +121,15 @@ class Plan:
             protected += [os.path.join(repository.root, ".git"), repository.own, repository.common]
             protected += repository.programs()
         mounts.consulted.update(protected)
+        mounts.hide([*self._hidden, *map(os.path.realpath, needs.sockets)])
+        mounts.show(needs.shown)  # a skill may lie in turnd's own folder
+        mounts.withhold(needs.denied, but=self._python)
+        # After the hiding, or these would show through a hidden folder.
         mounts.protect(path for path in (*protected, *needs.kept) if os.path.realpath(path) == path)
         for repository in repositories:
             if (cleaned := repository.config_without_credentials()) is not None:
                 self._mask(mounts, os.path.join(repository.common, "config"), cleaned)
         self._mask_secrets(mounts, needs.masked)
-        mounts.hide([*self._hidden, *map(os.path.realpath, needs.sockets)])
-        mounts.show(needs.shown)  # last, since a skill may lie in turnd's own folder
-        mounts.hide(needs.denied)
         mounts.pin()
         return mounts
 
