@@ -99,11 +99,20 @@ class Prompts:
                 most = share
                 break
             room -= length
-        return {skill.name: f"- {skill.name}: {_cut(skill.description, most)} ({skill.path})" for skill in skills}
+        lines, place = {}, ""
+        for skill in skills:  # a folder is named once: with many skills, paths would outweigh the descriptions
+            folder = skill.path.removesuffix(f"/{skill.name}/SKILL.md")
+            line = f"- {skill.name}: {_cut(skill.description, most)}"
+            if folder == skill.path:
+                line += f" (this one is {skill.path})"
+            elif folder != place:
+                line, place = f"In {folder}/NAME/SKILL.md:\n{line}", folder
+            lines[skill.name] = line
+        return lines
 
 
 def _cut(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
+    return text if len(text) <= most else text[: most - 3] + "..."  # ASCII text is much quicker to encode
 
 
 def _parse(kind: Kind, name: str, path: str, text: str) -> Prompt:

@@ -40,7 +40,7 @@ def test_a_skill_is_read_unasked_and_its_script_runs_in_the_jail_and_commands_ex
     provider.script(Calls(("read", {"path": f"{skill}/SKILL.md"}), ("sh", {"command": command})), Say("done"))
     first = client.ask(session, "/fix 12", mode="auto")
     request = provider.requests[-1]
-    assert f"- greet: Greets ({skill}/SKILL.md)" in request.system and "Run hi.sh" not in request.system
+    assert request.system.endswith(f"In {skill.parent}/NAME/SKILL.md:\n- greet: Greets")
     assert request.user_texts[0].startswith("Fix issue 12.") and "bad.md" in first.notices
     assert "Run hi.sh" in request.tool_results[0] and "hello\nskills\n" in request.tool_results[1]
     assert not first.of("request.opened") and not (skill / "x").exists()

@@ -85,6 +85,7 @@ def test_the_users_own_file_may_import_from_anywhere(disk):
 )
 def test_front_matter_works_as_people_save_it(disk, saved):
     prompt = commands.find(disk.guidance({"repo/.claude/skills/x/SKILL.md": saved}).prompts, "x")
+    assert told(disk.guidance({}))[0].endswith(f"(this one is {prompt.path})")
     assert (prompt.name, prompt.description, prompt.body) == ("pdf", "Use when: café #1", "BODY")
 
 
@@ -112,8 +113,12 @@ def test_only_descriptions_are_in_the_prompt_and_they_share_a_budget(disk):
     files["home/.agents/skills/short/SKILL.md"] = skill("Brief.")
     files["home/.agents/skills/mine/SKILL.md"] = skill("d", "disable-model-invocation: true\n")
     [listing] = told(guidance := disk.guidance(files))
-    assert "BODY" not in listing and "- short: Brief. (" in listing and "- mine:" not in listing
-    assert listing.count("…") == 200 and listing.count("word") * 5 <= skills.DESCRIPTIONS_BUDGET
+    assert (
+        "BODY" not in listing
+        and "/.agents/skills/NAME/SKILL.md:\n- short: Brief.\n" in listing
+        and "- mine:" not in listing
+    )
+    assert listing.count("...") == 200 and listing.count("word") * 5 <= skills.DESCRIPTIONS_BUDGET
     assert guidance.readable == (f"{disk.root}/home/.agents/skills", f"{disk.root}/home/.claude/skills")
 
 
