@@ -84,7 +84,7 @@ class Attendant:
             if lingering.cancelled_caught and not is_over():
                 self._park([turn])
             await turn.until(lambda: turn.phase != "stopping")
-            if turn.phase == "parked" and wait.on != "person":
+            if turn.phase == "parked":
                 await self._cache.rest(turn.session)
         await _until(turn, is_over, wait.until)
 
