@@ -1,3 +1,3 @@
 """The wire: framing, message types and a blocking client."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
