@@ -13,7 +13,7 @@ from protocol import events
 from sessions.store import StoreError, bulk
 from sessions.store.database import check_integrity
 from sessions.store.store import Store
-from tests.sessions.test_lifecycle import running_engine
+from tests.sessions.test_lifecycle import evaluate, running_engine
 
 CHANGE = [("INSERT OR REPLACE INTO strays VALUES (1)", ()), ("DELETE FROM strays", ())]
 
@@ -98,3 +98,14 @@ async def test_a_log_is_copied_and_deleted_in_batches_and_an_interrupted_copy_le
             while engine._store.bulk.strays():
                 await trio.sleep(0.005)
         assert rows_of(engine._store) == {1: 100}
+
+
+async def test_an_undo_that_comes_after_the_drain_is_carried_out(tmp_path):
+    (work := tmp_path / "work").mkdir()
+    (home := tmp_path / "home").mkdir()
+    async with running_engine(home) as engine:
+        session = engine.create(str(work), "test")
+        await evaluate(engine, session, "await write('note', 'a')")
+        await engine.stop()
+        await engine.changes.undo(session, force=False)
+    assert list(work.iterdir()) == []
