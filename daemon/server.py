@@ -55,6 +55,7 @@ class Server:
                     for client in self._clients:
                         deliveries.start_soon(client.deliver_all)
             nursery.cancel_scope.cancel()
+        await engine.finish()
 
     async def _follow_signals(self, nursery: trio.Nursery, task_status: trio.TaskStatus[None]) -> None:
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:

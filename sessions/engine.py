@@ -42,7 +42,7 @@ from sessions.turns.turn import Turn
 
 class Engine:
     def __init__(self, services: Services) -> None:
-        """Starts its tasks in the services' nursery. The owner calls `stop`, then cancels that nursery."""
+        """Starts its tasks in the services' nursery. The owner calls `stop` and `finish`, then cancels it."""
         self._services = services
         self._store = services.store
         self._registry = registry = Registry(services)
@@ -89,8 +89,11 @@ class Engine:
         else:
             self._services.handover.dismiss()
         await self._cache.close()
-        await self._services.checkpoints.close()
         self._services.tools.abandon()
+
+    async def finish(self) -> None:
+        """After `stop`, once no request is being served."""
+        await self._services.checkpoints.close()
         try:
             await self._store.flusher.sync()
         except StoreError as error:

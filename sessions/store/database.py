@@ -1,9 +1,10 @@
 """The store's file: its format, the checks made before it is opened, and transactions."""
 
 import os
+import shutil
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -11,6 +12,7 @@ IN_MEMORY = ":memory:"
 FORMAT = 2
 APPLICATION_ID = 0x7475726E  # "turn"
 OLDEST_SQLITE = (3, 33, 0)
+SIDE_FILE_BYTES = 64 << 10
 AUTOCHECKPOINT_PAGES = 16_384  # a last resort: the flusher checkpoints off the event loop
 FULL_CHECK_BYTES = 16 << 20  # reading all of a larger store would hold up every start; `doctor` does that
 
@@ -145,9 +147,17 @@ def _problem(path: str, thorough: bool) -> str | None:
                 if finding != "ok":
                     return f"{path} is damaged ({finding.splitlines()[-1]}). {remedy}"
     except sqlite3.OperationalError as error:
-        return f"{path} cannot be read ({error})."
+        return f"{path} cannot be read ({_full_disk(path) or error})."
     except sqlite3.DatabaseError as error:
         return f"{path} is damaged ({error}). {remedy}"
+    return None
+
+
+def _full_disk(path: str) -> str | None:
+    """SQLite reports one as an I/O error if it strikes at the side files."""
+    with suppress(OSError):
+        if shutil.disk_usage(os.path.dirname(path)).free < SIDE_FILE_BYTES:
+            return "the disk is full"
     return None
 
 
@@ -191,7 +201,7 @@ class Database:
             self.query("SELECT 1 FROM sessions LIMIT 1")  # opens the write-ahead log
             self._inode = None if path == IN_MEMORY else os.stat(path).st_ino
         except (sqlite3.Error, OSError) as error:
-            raise StoreError(f"cannot open the store {path}: {error}") from error
+            raise StoreError(f"cannot open the store {path}: {_full_disk(path) or error}") from error
 
     def query(self, sql: str, *params: object) -> list[Any]:
         try:

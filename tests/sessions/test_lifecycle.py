@@ -43,6 +43,7 @@ async def running_engine(home, config=CONFIG, db=":memory:"):
         engine = Engine(Services(nursery, store, Config(paths), paths, {}, Secrets()))
         yield engine
         await engine.stop()
+        await engine.finish()
         nursery.cancel_scope.cancel()
     store.database.close()
 
