@@ -15,7 +15,7 @@ from rich.terminal_theme import TerminalTheme
 from rich.text import Text
 
 from tests.support.daemon import Turnd
-from tests.support.provider import Js, ScriptedProvider
+from tests.support.provider import Calls, ScriptedProvider
 from tests.support.terminal import Screen, Terminal
 
 PICTURE = Path(__file__).parents[1] / "docs" / "terminal.svg"
@@ -23,15 +23,24 @@ COLUMNS, ROWS = 92, 44
 PALETTE = ["484f58", "ff7b72", "56d364", "e3b341", "79c0ff", "d2a8ff", "56d4dd", "e6edf3"]
 FILES = {
     "cart.py": "def total(prices, discount=0):\n    subtotal = sum(prices)\n    return subtotal - discount / 100\n",
-    "test_cart.py": "from cart import total\n\nassert total([40, 60], discount=10) == 90\nprint('1 passed')\n",
+    "check.py": "from cart import total\n\nif (got := total([40, 60], 10)) != 90:\n"
+    "    exit(f'expected 90, got {got}')\nprint('all checks pass')\n",
 }
+SETTINGS = """
+[permissions]
+allow = ["write(*.py)", "sh(python3 -B check.py)"]
+
+[models."demo/scripted"]
+input_price = 3.0
+output_price = 15.0
+"""
+CHECK = ("sh", {"command": "python3 -B check.py"})
+FIX = ("edit", {"path": "cart.py", "old": "- discount / 100", "new": "* (1 - discount / 100)"})
+CAUSE = "The discount is a **percentage**, but `total` subtracts it as an amount."
 REPLIES = [
-    Js('await read("cart.py")', input_tokens=3100),
-    Js(
-        'await edit("cart.py", "- discount / 100", "* (1 - discount / 100)")\nawait sh("python3 test_cart.py")',
-        text="The discount is a **percentage**, but `total` subtracts it as an amount.",
-        input_tokens=3400,
-    ),
+    Calls(("read", {"path": "cart.py"}), ("js", {"code": 'await grep("discount")'}), CHECK, input_tokens=3100),
+    Calls(FIX, CHECK, text=CAUSE, input_tokens=3400),
+    Calls(("sh", {"command": 'git commit -am "Take the discount as a percentage"'}), input_tokens=3700),
 ]
 
 
@@ -49,11 +58,11 @@ def record():
         for name, text in FILES.items():
             (turnd.workspace / name).write_text(text)
         config = provider.config().replace("mock/mock", "demo/scripted").replace("mock", "demo")
-        (turnd.home / "config.toml").write_text(config + '[permissions]\nallow = ["write(*.py)"]\n')
+        (turnd.home / "config.toml").write_text(config + SETTINGS)
         provider.script(*REPLIES)
         with Terminal(turnd, "chat", columns=COLUMNS, rows=ROWS, screen=DimScreen) as chat:
             chat.expect("demo/scripted")
-            chat.enter("A 10% discount takes ten cents off. Fix @cart.py and run the test.")
+            chat.enter("A 10% discount takes ten cents off. Fix @cart.py, check it and commit.")
             chat.expect("Allow?")
             chat.expect("of context")
             return [chat.screen.buffer[row] for row in range(chat.visible.count("\n") + 1)]

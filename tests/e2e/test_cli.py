@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -44,8 +46,10 @@ def terminal():
     os.close(theirs)
 
 
-def test_every_command_has_help_with_an_example(capsys):
+def test_every_command_is_in_the_manual_and_has_help_with_an_example(capsys):
     commands = list(commands_of(build_parser()))
+    manual = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+    assert [command for command in commands if not re.search(rf"`{' '.join(command)}[ `]", manual)] == []
     assert ["sessions", "rm"] in commands
     for command in commands:
         with pytest.raises(SystemExit, match="0"):

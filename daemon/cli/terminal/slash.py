@@ -15,7 +15,7 @@ from daemon.cli.output import counted, exact, format_cost, format_duration, form
 from daemon.cli.terminal import widgets
 from daemon.cli.terminal.completion import attachments
 from daemon.cli.terminal.conversation import Conversation
-from daemon.cli.terminal.diffs import patch
+from daemon.cli.terminal.reports import Reports, facts
 from daemon.cli.terminal.shell_line import as_typed, shell_turn
 from protocol.client import Json
 
@@ -28,7 +28,7 @@ COMMANDS = {  # the argument, and what it does
     "/undo": ("[--force]", "take back the newest turn that changed files"),
     "/redo": ("[--force]", "take back the last undo"),
     "/rewind": ("[TURN [files|chat]]", "go back to before a turn"),
-    "/merge": ("", "bring the worktree's work into the original checkout"),
+    "/merge": ("[--markers]", "bring the worktree's work into the checkout"),
     "/mode": ("[MODE]", "switch what is allowed without asking"),
     "/model": ("[MODEL]", "switch the model"),
     "/permissions": ("[remove RULE]", "list or remove the rules that you added"),
@@ -79,6 +79,7 @@ class Interpreter:
     def __init__(self, conversation: Conversation, input: Input) -> None:
         self._conversation = conversation
         self._page, self._call, self._completer = conversation.page, conversation.call, conversation.completer
+        self._show = Reports(conversation)
         self._input, self._offer = input, input.offer
         self._untrusted: Json | None = None  # what `/trust` would trust, as it was shown
         self._completer.commands = _PURPOSES
@@ -142,27 +143,33 @@ class Interpreter:
                 conversation.switch_session(argument or None)
                 self.look_at_project()
             case "/undo", [] | ["--force"]:
-                self._call("_turnd/undo", {"force": bool(argument)}, partial(self._restored, "Reverted", "reverted"))
+                self._call(
+                    "_turnd/undo", {"force": bool(argument)}, partial(self._show.restored, "Reverted", "reverted")
+                )
             case "/redo", [] | ["--force"]:
-                self._call("_turnd/redo", {"force": bool(argument)}, partial(self._restored, "Restored", "restored"))
-            case "/merge", _:
-                self._call("_turnd/merge", {}, partial(self._restored, "Merged", "merged"))
+                self._call(
+                    "_turnd/redo", {"force": bool(argument)}, partial(self._show.restored, "Restored", "restored")
+                )
+            case "/merge", [] | ["--markers"]:
+                self._call(
+                    "_turnd/merge", {"markers": bool(argument)}, partial(self._show.restored, "Merged", "merged")
+                )
             case "/diff", [] | [_] if not argument or argument.isdecimal():
-                self._call("_turnd/diff", {"turn": int(argument) if argument else None}, self._show_diff)
+                self._call("_turnd/diff", {"turn": int(argument) if argument else None}, self._show.diff)
             case "/rewind", []:
                 self._call("_turnd/turns", {}, self._pick_turn)
             case "/rewind", _ if found := _REWIND.fullmatch(argument):
                 params = {"to": int(found[1]), "only": found[2], "force": bool(found[3])}
                 self._call("_turnd/rewind", params, partial(self._rewound, found[2] != "files"))
             case "/permissions", []:
-                self._call("_turnd/permissions", {"cwd": conversation.project}, self._show_rules)
+                self._call("_turnd/permissions", {"cwd": conversation.project}, self._show.rules)
             case "/permissions", ["remove", _, *_]:
                 params = {"cwd": conversation.project, "rules": [argument.split(maxsplit=1)[1]]}
-                self._call("_turnd/remove_permissions", params, self._removed_rules)
+                self._call("_turnd/remove_permissions", params, self._show.removed_rules)
             case "/cost", _:
-                self._ask("_turnd/usage", {"days": 1}, self._show_cost)
+                self._ask("_turnd/usage", {"days": 1}, self._show.cost)
             case "/context", _:
-                self._call("_turnd/setup", {}, self._show_context)
+                self._call("_turnd/setup", {}, self._show.context)
             case "/trust", _ if self._untrusted:
                 params = {"cwd": conversation.session["workspace"], "digest": self._untrusted["digest"]}
                 self._untrusted = None
@@ -171,7 +178,7 @@ class Interpreter:
             case "/trust", _:
                 self._call("_turnd/setup", {}, partial(self._learn, if_trusted="There is nothing new to trust."))
             case "/jobs", _:
-                self._ask("_turnd/status", {}, self._show_jobs)
+                self._ask("_turnd/status", {}, self._show.jobs)
             case "/goal" | "/compact" | "/reload", _:  # the daemon's own
                 self._say(line, "queue")
                 if command == "/reload":
@@ -184,7 +191,7 @@ class Interpreter:
         self._conversation.thread.send(lambda follower: follower.call(method, params), done)
 
     def _learn(self, setup: Json, if_trusted: str = "") -> None:
-        added = {f"/{one_line(each['name'])}": _facts(each["hint"], each["description"]) for each in setup["commands"]}
+        added = {f"/{one_line(each['name'])}": facts(each["hint"], each["description"]) for each in setup["commands"]}
         self._completer.commands = _PURPOSES | added | _PURPOSES
         self._input.use_vi_keys(setup["viKeys"])
         untrusted, before = setup["untrusted"], self._untrusted
@@ -204,7 +211,7 @@ class Interpreter:
 
     def _pick_session(self, page: Json) -> None:
         choices = {
-            handle_of(each): _facts(
+            handle_of(each): facts(
                 f"{format_duration(time.time() - each['updatedAt'])} ago",
                 one_line(as_typed(each["title"] or ""), 40),
                 each["state"],
@@ -218,86 +225,17 @@ class Interpreter:
 
     def _pick_turn(self, listed: Json) -> None:
         choices = {
-            str(turn["number"]): _facts(one_line(as_typed(turn["summary"]), 50), _files(turn["files"]))
+            str(turn["number"]): facts(one_line(as_typed(turn["summary"]), 50), _files(turn["files"]))
             for turn in reversed(listed["turns"])
         }
         self._pick("/rewind", choices, "There is no turn to go back to.")
 
-    def _restored(self, verb: str, key: str, result: Json) -> None:
-        names = [*map(self._conversation.relative, result[key])]
-        if len(names) > 10:
-            names[9:] = [counted(len(names) - 9, "more file")]
-        self._page.remark(f"{verb} {', '.join(names)}." if names else "No file had to change.", "dim")
-        self._note(result)
-
     def _rewound(self, forgot_prompt: bool, result: Json) -> None:
         self._completer.choices.pop("/rewind", None)
-        self._restored("Restored", "files", result)
+        self._show.restored("Restored", "files", result)
         if forgot_prompt:
             self._offer(as_typed(result["prompt"]))
-
-    def _note(self, result: Json) -> None:
-        for note in result.get("notes", []):
-            self._page.remark(note)
-
-    def _show_diff(self, changes: Json) -> None:
-        if changes["patch"]:
-            self._page.add(patch(changes["patch"]))
-        else:
-            self._page.remark("No file has changed.", "dim")
-        self._note(changes)
-
-    def _show_rules(self, listed: Json) -> None:
-        rules = listed["rules"]
-        removable = {
-            f"remove {one_line(each['rule'], 4096)}": each["scope"] for each in rules if each["scope"] != "config"
-        }
-        self._completer.choices["/permissions"] = removable
-        if rules:
-            self._page.add(widgets.listing((f"{each['effect']} ({each['scope']})", each["rule"]) for each in rules))
-        else:
-            self._page.remark("There are no rules. Answering `a` or `p` to an approval adds some.", "dim")
-
-    def _removed_rules(self, removed: Json) -> None:
-        self._completer.choices.pop("/permissions", None)
-        for each in removed["rules"]:
-            self._page.remark(f"Removed {each['rule']} from the {each['scope']}.", "dim")
-
-    def _show_cost(self, usage: Json) -> None:
-        conversation, cap = self._conversation, usage["dailyCost"]
-        total = usage["total"]
-        today = format_cost(total["cost"]) + (f" of {format_cost(cap)}" if cap else "")
-        today += f" ({counted(total['unpriced'], 'request')} without a price)" * bool(total["unpriced"])
-        rows = [("This session", format_cost(conversation.cost)), ("Today, all sessions", today)]
-        self._page.add(widgets.listing(rows))
-
-    def _show_context(self, setup: Json) -> None:
-        if usage := self._conversation.context:
-            used, window = self._conversation.context_tokens, usage["contextWindow"]
-            facts = f" {used:,} of {window:,} tokens; {usage['tokens']['cached']:,} came from the cache"
-            self._page.add(Text.assemble(widgets.bar(used, window), facts))
-        else:
-            self._page.remark("How full the context is will be known after the next reply.", "dim")
-        rows = []
-        for item in setup["items"]:
-            state = (
-                f"not used: {item['unused']}" if item["unused"] else item["tokens"] and counted(item["tokens"], "token")
-            )
-            rows.append((item["kind"], _facts(item["name"], widgets.short_path(item["source"]), state or "")))
-        if rows:
-            self._page.add(widgets.listing(rows))
-
-    def _show_jobs(self, status: Json) -> None:
-        own = (each for each in status["environments"] if each["sessionId"] == self._conversation.session["sessionId"])
-        if jobs := [(f"job {job['id']}", job["command"]) for each in own for job in each["jobs"]]:
-            self._page.add(widgets.listing(jobs))
-        else:
-            self._page.remark("No job is running.", "dim")
 
 
 def _files(files: list[Json]) -> str:
     return f"{counted(len(files), 'file')} {format_files(files).partition(' ')[2]}" if files else ""
-
-
-def _facts(*facts: str) -> str:
-    return " · ".join(dict.fromkeys(filter(None, facts)))

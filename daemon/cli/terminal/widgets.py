@@ -129,7 +129,7 @@ def request(opened: Json) -> RenderableType:
         heading, body = "Question", [plain(opened.get("question", ""))]
         body += (Gutter(f"{n}. ", "cyan", plain(choice)) for n, choice in numbered_choices(opened).items())
     notes = [f"always adds {', '.join(opened['rules'])}"] if opened.get("rules") else []
-    if reason := opened.get("reason"):
+    if (reason := opened.get("reason")) and reason != f"no rule allows {(asked or {}).get('title')!r}":  # says nothing
         notes.insert(0, reason)
     body += (Text(exact(note), "dim") for note in notes[:-1])
     return box(heading, body, "".join(notes[-1:]))
