@@ -60,6 +60,11 @@ class Environment:
         return os.path.normpath(os.path.join(record.workspace, above))
 
     @property
+    def is_resolved(self) -> bool:
+        """Also after a reload, since a running turn keeps its config."""
+        return self._resolved is not None
+
+    @property
     def is_open(self) -> bool:
         return self._resolved is not None and not self.stale
 

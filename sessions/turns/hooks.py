@@ -62,7 +62,7 @@ async def _fire(services: Services, turn: Turn, where: Hooked, hooks: list[Hook]
 
 def notify(services: Services, environment: Environment | None, turn: Turn, what: str, detail: str) -> None:
     """Fire `Notification` for a turn that needs a person, or has ended. Nothing waits for it."""
-    if environment is None or turn.parent or not environment.is_open or not environment.settings.hooks.Notification:
+    if environment is None or turn.parent or not (environment.is_resolved and environment.settings.hooks.Notification):
         return
     if not (turn.talks_to_model or turn.requests):
         return

@@ -1,6 +1,7 @@
 """Hooks in the turns of a real daemon."""
 
 import json
+import threading
 
 from tests.support.client import until
 from tests.support.provider import Call, Calls, Js, Say
@@ -48,7 +49,7 @@ def test_a_call_that_is_parked_at_a_hooks_question_runs_its_hook_once_and_as_it_
     log, alerts = turnd.root / "log", turnd.root / "alerts"
     asks = decides("ask", permissionDecisionReason="Sure?", updatedInput={"command": "touch changed"})
     turnd.configure(hook("PreToolUse", f"cat >> {log}; {asks}") + hook("Notification", f"cat >> {alerts}"))
-    provider.script(Call("sh", {"command": "touch asked"}), Say("done"))
+    provider.script(Call("sh", {"command": "touch asked"}), Say("done", hold=(answering := threading.Event())))
     client = turnd.connect()
     session = client.session()
     turn = client.submit(session, "go", mode="yolo")
@@ -58,6 +59,9 @@ def test_a_call_that_is_parked_at_a_hooks_question_runs_its_hook_once_and_as_it_
     turnd.stop()
     client = turnd.start().rejoin(session)
     client.answer(request, "allow_once")
+    provider.wait_for_requests(2)
+    client.call("_turnd/reload")
+    answering.set()
     assert client.finish(turn).status == "completed"
     assert [file.name for file in turnd.workspace.iterdir()] == ["changed"] and len(logged(log)) == 1
     until(lambda: [each["notification_type"] for each in logged(alerts)] == ["permission_prompt", "idle_prompt"])
