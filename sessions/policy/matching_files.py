@@ -34,6 +34,16 @@ def tracked(repository: str, paths: Collection[str]) -> set[str]:
     return {os.path.join(repository, name) for name in os.fsdecode(listed).split("\0")[:-1]}
 
 
+def committed(repository: str, paths: Collection[str]) -> set[str]:
+    """Those that HEAD holds byte for byte. `git diff` would run the repository's filters."""
+    inside = [path for path in paths if path.startswith(repository + "/")]
+    listed = _git(repository, "--literal-pathspecs", "ls-tree", "-z", "HEAD", "--", *inside) if inside else b""
+    ids = {os.path.join(repository, name): id for id, name in re.findall(r"blob (\w+)\t([^\0]+)", os.fsdecode(listed))}
+    files = list(filter(os.path.isfile, ids))
+    found = _git(repository, "hash-object", "--no-filters", "--", *files).decode().split() if files else []
+    return {path for path, id in zip(files, found, strict=False) if ids[path] == id}
+
+
 def any_tracked(repository: str, paths: list[str]) -> bool:
     """Whether git may have a copy of one of them: only a file that it ignores and does not track is safe."""
     inside = [path for path in paths if path.startswith(repository + "/")]

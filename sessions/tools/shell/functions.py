@@ -4,7 +4,7 @@ import math
 import os
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 import trio
@@ -12,6 +12,7 @@ from msgspec import Meta
 
 from protocol.events import Action
 from protocol.methods import JobStatus
+from sessions.importing import import_in_thread
 from sessions.policy.decision import Decision, Place
 from sessions.policy.policy import Policy
 from sessions.settings.schema import DAY_MS
@@ -21,10 +22,12 @@ from sessions.tools.function import HostFunction, ToolContext, ToolError, perfor
 from sessions.tools.shell.command import KILL_SECONDS, OUTPUT_BYTES
 from sessions.tools.shell.environ import command_environ
 from sessions.tools.shell.jail import Jail, system_program
-from sessions.tools.shell.jailing.live import LiveJail
 from sessions.tools.shell.keepers import Child, Keepers, spawn
 from sessions.tools.shell.results import LiveOutput, ShResult, output_of, show, take_text
 from sessions.tools.shell.runs import Run, SavedRun, SavedShell
+
+if TYPE_CHECKING:
+    from sessions.tools.shell.jailing.live import LiveJail
 
 TIMEOUT_MS = 120_000
 SHORT_COMMAND = 4 << 10  # judging a longer one could hold up the event loop
@@ -149,6 +152,8 @@ class Shell:
                 await held.enter_async_context(self._git_turn)
             if timeout_ms and not background:
                 context.extend_clock(timeout_ms + ENDING_MS)
+            if decision.jailed and not self._live:
+                await import_in_thread("sessions.tools.shell.jailing.live")
             run.secret_files = await context.learn_secrets(command, cwd)
             job = self._add_job(run) if background else None
             try:
@@ -254,8 +259,10 @@ class Shell:
         self._jobs[self._last_job] = run
         return self._last_job
 
-    def _jailed(self) -> LiveJail:
+    def _jailed(self) -> "LiveJail":
         if self._live is None:
+            from sessions.tools.shell.jailing.live import LiveJail  # it would add 4% to the daemon's start
+
             self._live = LiveJail(self._nursery, self._keepers, self._jail)
         return self._live
 
@@ -282,7 +289,7 @@ class Shell:
         task_status.started()
         await self._watch(run, child, live)
 
-    async def _watch(self, run: Run, child: Child, live: LiveJail | None) -> None:
+    async def _watch(self, run: Run, child: Child, live: "LiveJail | None") -> None:
         async def on_exit() -> None:
             if live and run.stay:
                 await live.exited(run.stay)
@@ -324,7 +331,7 @@ async def _follow(context: ToolContext, run: Run, action_id: str) -> None:
         run.on_output = None
 
 
-async def _close_after(commands: list[Run], live: LiveJail) -> None:
+async def _close_after(commands: list[Run], live: "LiveJail") -> None:
     with trio.move_on_after(KILL_SECONDS):
         for command in commands:
             await command.gone.wait()

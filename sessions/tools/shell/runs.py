@@ -1,18 +1,20 @@
 """A command with what the shell knows of it, and what the next daemon needs of that."""
 
 from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from sessions.tools.shell.command import Command, SavedCommand
-from sessions.tools.shell.jailing.live import SavedJail
-from sessions.tools.shell.jailing.stay import SavedStay, Stay
+
+if TYPE_CHECKING:
+    from sessions.tools.shell.jailing.stay import Stay
 
 
 class Run(Command):
     cwd = "/"
     secret_files: Collection[str] = ()
-    stay: Stay | None = None
+    stay: "Stay | None" = None
     is_told = False  # the model knows that it has ended
 
     @property
@@ -28,10 +30,10 @@ class SavedRun(Struct):
     cwd: str
     is_told: bool
     descriptors: list[int]  # by their index
-    stay: SavedStay | None
+    stay: Any  # for the jail to read, if it ran there
 
 
 class SavedShell(Struct):
     runs: list[SavedRun]
     last_job: int
-    jail: SavedJail | None
+    jail: Any

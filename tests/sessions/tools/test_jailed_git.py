@@ -116,6 +116,15 @@ async def test_a_linked_worktree_and_a_subfolder_commit_and_leave_the_main_check
     ]
 
 
+async def test_git_may_replace_a_file_with_a_secret_only_if_it_is_committed(shell, outside, tmp_path):
+    outside("git switch -qc keys; echo key | tee clean edited; git add .; git commit -qm keys; echo new > edited")
+    context = FakeContext(tmp_path / "work", "auto")
+    context.unkept_files = [str(tmp_path / "work" / name) for name in ("clean", "edited")]
+    assert (await shell.sh(context, "rm clean")).code == 1
+    await shell.sh(context, "git switch -qf main")
+    assert outside("ls; cat edited").split() == ["edited", "file", "new"]
+
+
 async def test_nested_repositories_and_hooks_in_the_workspace_are_safe(jailed, outside):
     await jailed("true")
     outside("git clone -q . a/nested; git config core.hooksPath .husky/_; git remote add origin https://me:pw@a.test/")

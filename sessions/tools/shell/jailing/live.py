@@ -10,9 +10,10 @@ from contextlib import suppress
 
 import structlog
 import trio
-from msgspec import Struct
+from msgspec import Struct, convert
 
 from sessions.policy.decision import Place
+from sessions.policy.matching_files import committed
 from sessions.policy.policy import Policy, is_within
 from sessions.tools.function import ToolContext
 from sessions.tools.shell.environ import jail_environ
@@ -92,7 +93,7 @@ class LiveJail:
         async with self._building:
             plan = await self._planned(context)
             await self._lookout.before_command()
-            mounts = await self._mounts(context, plan, place == "readonly", secret_files)
+            mounts = await self._mounts(context, plan, place, secret_files)
             stay = await self._enter(context, plan, place, mounts, argv[-1], cwd)
             self._stays.add(stay)
             try:
@@ -178,7 +179,9 @@ class LiveJail:
         self._end()
         return saved
 
-    def take_over(self, saved: SavedJail, descriptors: list[int], policy: Policy) -> None:
+    def take_over(self, state: object, descriptors: list[int], policy: Policy) -> None:
+        saved = convert(state, SavedJail, str_keys=True)
+
         def listener(index: int) -> trio.socket.SocketType:
             return trio.socket.socket(fileno=descriptors[index])
 
@@ -195,7 +198,8 @@ class LiveJail:
             self.loopback.open_outside(port, listener(index))
         self._lookout.restore(saved.lookout)
 
-    def resume_stay(self, saved: SavedStay) -> Stay:
+    def resume_stay(self, state: object) -> Stay:
+        saved = convert(state, SavedStay)
         stay = Stay(saved.place, self.views[saved.view], saved.cwd, saved.copies)
         self._stays.add(stay)
         self.to_background(stay)
@@ -209,7 +213,7 @@ class LiveJail:
             self._lookout.cover(plan.writable, [plan.temp, plan.private_home])
         return plan
 
-    async def _mounts(self, context: ToolContext, plan: Plan, read_only: bool, secret_files: Collection[str]) -> Mounts:
+    async def _mounts(self, context: ToolContext, plan: Plan, place: Place, secret_files: Collection[str]) -> Mounts:
         policy, survey = context.policy, self._lookout.survey
 
         def denied() -> list[list[str]]:
@@ -217,11 +221,14 @@ class LiveJail:
 
         may_walk = policy.denies("read") or policy.denies("write")
         unread, unwritten = await trio.to_thread.run_sync(denied, abandon_on_cancel=True) if may_walk else ([], [])
+        read_only, unkept = place == "readonly", set(context.unkept_files)
+        if place == "git" and unkept:  # or a switch or a rebase would stop halfway at a test's key
+            unkept -= await trio.to_thread.run_sync(committed, plan.root, unkept, abandon_on_cancel=True)
         needs = Needs(
             read_only,
             list(survey.repositories.values()),
             shown=policy.readable,
-            kept=() if read_only else [*policy.guarded, *unwritten, *context.unkept_files],
+            kept=() if read_only else [*policy.guarded, *unwritten, *sorted(unkept)],
             denied=unread,
             masked=secret_files if read_only else (),  # the user's own programs need theirs
             sockets=() if plan.guards_sockets else bound_sockets(survey.sockets),
