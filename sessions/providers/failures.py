@@ -2,7 +2,6 @@
 
 import re
 import time
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import msgspec
@@ -119,6 +118,8 @@ def _header_wait(headers: dict[bytes, bytes]) -> float:
     for name, unit in ((b"retry-after-ms", 0.001), (b"retry-after", 1)):
         if re.fullmatch(rb"[0-9]{1,15}(\.[0-9]+)?", value := headers.get(name, b"")):
             return float(value) * unit
+    from email.utils import parsedate_to_datetime  # late: a few milliseconds of the daemon's start
+
     try:
         return max(parsedate_to_datetime(value.decode(errors="replace")).timestamp() - time.time(), 0)
     except (ValueError, OverflowError):
