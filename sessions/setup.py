@@ -23,7 +23,7 @@ async def describe(
         workspace = project = normal_workspace(wanted.cwd)
     else:
         raise RpcError(INVALID_PARAMS, "give `sessionId` or `cwd`")
-    guidance = await services.guidance.current(workspace)
+    guidance = await services.guidance.current(workspace, thorough=True)
     if wanted.only_commands:
         resolved = services.config.resolve(project)
         commands = commands_of(services.paths, resolved, guidance, services.environ_for(environ))

@@ -1,4 +1,4 @@
-"""All the Markdown that guides the model in one workspace. An edit to any of it counts from the next turn."""
+"""All the Markdown that guides the model in one workspace."""
 
 import os
 from collections.abc import Callable
@@ -79,9 +79,10 @@ class GuidanceCache:
         self._paths = paths
         self._recent: dict[str, Guidance] = {}
 
-    async def current(self, workspace: str) -> Guidance:
+    async def current(self, workspace: str, *, thorough: bool = False) -> Guidance:
+        """Unless `thorough`, this misses an edit to a skill or command that worked."""
         guidance = self._recent.pop(workspace, None)
-        if guidance is None or guidance.sources.have_changed():
+        if guidance is None or guidance.sources.have_changed(thorough):
             guidance = await trio.to_thread.run_sync(Guidance, self._paths, workspace, abandon_on_cancel=True)
         self._recent[workspace] = guidance
         if len(self._recent) > WORKSPACES_KEPT:

@@ -86,6 +86,7 @@ class Prompts:
         except Unusable as reason:
             self.found.append(Prompt(kind, name, path, unused=str(reason), is_fault=True))
             return
+        self._sources.check_seldom(path)  # the model reads the file itself, and `/NAME` checks it
         if (first := self.by_name.setdefault(prompt.name, prompt)) is not prompt:
             prompt.unused = f"{first.path} has the same name"
         self.found.append(prompt)

@@ -33,14 +33,21 @@ def _stamp(path: str) -> Stamp | None:
 class Sources:
     def __init__(self) -> None:
         self._stamps: dict[str, Stamp] = {}
+        self._seldom: dict[str, Stamp] = {}
         self._missing: set[str] = set()
         self._too_recent = False
         self._entries = 0
 
-    def have_changed(self) -> bool:
+    def have_changed(self, thorough: bool) -> bool:
         if self._too_recent or any(os.access(path, os.F_OK) for path in self._missing):
             return True
-        return list(map(_stamp, self._stamps)) != list(self._stamps.values())
+        stamps = self._stamps | self._seldom if thorough else self._stamps
+        return list(map(_stamp, stamps)) != list(stamps.values())
+
+    def check_seldom(self, path: str) -> None:
+        """Leave this file to thorough checks. 200 stamps would add 0.5 ms to each turn."""
+        if path in self._stamps:
+            self._seldom[path] = self._stamps.pop(path)
 
     def exists(self, path: str) -> bool:
         if (stamp := _stamp(path)) is None:

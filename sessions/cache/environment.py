@@ -78,6 +78,8 @@ class Environment:
         workspace = self.session.record.workspace
         if not os.path.isdir(workspace):
             raise WorkspaceGone(f"The session's workspace {workspace} no longer exists.")
+        if not self.is_open:
+            await self._services.guidance.current(workspace, thorough=True)
         await self.shed_stale_policy()
         if self._resolved is not None:
             return ()

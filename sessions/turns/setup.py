@@ -61,7 +61,8 @@ class TurnSetup:
 
     async def _expand(self, name: str, arguments: str) -> list[Block] | None:
         """None leaves the prompt as it was typed."""
-        if prompt := commands.find(self._guidance.prompts, name):
+        guidance = await self._shared.services.guidance.current(self._turn.session.record.workspace, thorough=True)
+        if prompt := commands.find(guidance.prompts, name):
             expanded = commands.expand(prompt, arguments, self._turn.session.id, self._guidance.root)
             if prompt is not commands.REVIEW:
                 return [TextBlock(expanded)]

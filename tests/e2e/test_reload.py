@@ -111,10 +111,10 @@ def test_a_project_counts_only_while_it_is_what_was_trusted(turnd):
         session = client.session()
         first = client.eval(session, "typeof local")
         if first.output == "function":
-            assert client.eval(session, "(await sh('true')).code").output == "0"
+            assert client.eval(session, "(await sh('touch made')).code").output == "0"
             return False
         assert "turnd trust" in first.notices and client.ask(session, "hi").status == "completed"
-        turn = client.submit(session, code="await sh('true')")
+        turn = client.submit(session, code="await sh('touch made')")
         client.answer(client.event("request.opened", turnId=turn), "deny")
         return True
 

@@ -45,6 +45,9 @@ def test_a_skill_is_read_unasked_and_its_script_runs_in_the_jail_and_commands_ex
     assert "Run hi.sh" in request.tool_results[0] and "hello\nskills\n" in request.tool_results[1]
     assert not first.of("request.opened") and not (skill / "x").exists()
 
+    put(turnd.workspace, {".claude/commands/fix.md": "Mend $0."})
+    client.ask(session, "/fix 13")
+    assert provider.requests[-1].user_texts[-1].startswith("Mend 13.")
     assert not client.ask(session, "/greet Ann").notices
     assert "Run hi.sh\n\nARGUMENTS: Ann" in provider.requests[-1].user_texts[-1]
     client.ask(session, "/tmp is full")

@@ -162,8 +162,8 @@ async def test_files_are_read_again_only_once_they_change(disk, monkeypatch):
     cache, workspace = GuidanceCache(disk.paths), str(disk.repo)
     seen = [await cache.current(workspace)]
     path = "repo/.claude/skills/a/SKILL.md"
-    for files in ({"repo/CLAUDE.md": "x"}, {path: skill("one")}, {path: skill("another")}):
-        assert await cache.current(workspace) is seen[-1]
+    for files, thorough in (({"repo/CLAUDE.md": "x"}, False), ({path: skill("1")}, False), ({path: skill("22")}, True)):
+        assert await cache.current(workspace, thorough=True) is seen[-1]
         disk.put(files)
-        seen.append(await cache.current(workspace))
+        seen.append(await cache.current(workspace, thorough=thorough))
         assert told(seen[-1]) != told(seen[-2])
