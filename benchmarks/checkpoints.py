@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.rig import Rig, median_ms, timed
+from benchmarks.rig import Rig, median_ms
 
 SOURCE = Path(os.__file__).read_bytes()
 MEAN_FILE_BYTES = 4_000
@@ -46,18 +46,17 @@ def measure(files):
         def run(command):
             rig.wire.turn(session, code=f"await sh('{command}')")
 
-        def report(what, action):
-            daemon = psutil.Process(rig.daemon.pid)
-            before = sum(daemon.cpu_times()[:2])
-            with rig.probing() as waits:
-                took = timed(action)
-            used = (sum(daemon.cpu_times()[:2]) - before) * 1000
-            print(f"  {what}: {took:.0f} ms, of the daemon's CPU {used:.0f}; another client waited {max(waits):.0f}")
+        def cpu_ms():
+            return sum(psutil.Process(rig.daemon.pid).cpu_times()[:2]) * 1000
+
+        def report(what, action, times=1):
+            before, took = cpu_ms(), median_ms(action, times)
+            print(f"  {what}: {took:.1f} ms, and {(cpu_ms() - before) / times:.1f} ms of the daemon's CPU")
 
         print(f"{files:,} files")
         report("first command", lambda: run("true"))
-        print(f"  a command that changes nothing: {median_ms(lambda: run('true'), 50):.1f} ms")
-        print(f"  a command that changes a file: {median_ms(lambda: run(f'echo {next(numbers)} >> x'), 50):.1f} ms")
+        report("a turn whose command changes nothing", lambda: run("true"), 100)
+        report("a turn whose command changes a file", lambda: run(f"echo {next(numbers)} >> x"), 100)
         report("undo", lambda: rig.wire.call("_turnd/undo", sessionId=session))
         run("rm -r package0")
         report(f"undo of {min(files, 1000):,} deleted files", lambda: rig.wire.call("_turnd/undo", sessionId=session))

@@ -21,10 +21,10 @@ from sessions.session import Session
 from sessions.store.records import Record
 from sessions.turns.runner import Runner
 from sessions.workspace import disk
-from sessions.workspace.checkpoints import EVERYWHERE
 from sessions.workspace.history import History, Restored
 from sessions.workspace.ledger import Ledger
 from sessions.workspace.patch import patch
+from sessions.workspace.path_locks import EVERYWHERE
 from sessions.workspace.spans import Owner
 from sessions.workspace.versions import Change, Version, digest_of
 

@@ -3,8 +3,7 @@
 Invariants:
 1. Each span begins and ends with a scan of every tree that has an open span near it. So what a scan finds happened
    while exactly the open spans were open.
-2. Work on nested paths takes turns; work on unrelated paths does not wait.
-3. A span is in the ledger while it is open, so the next daemon can end it if this one is killed.
+2. A span is in the ledger while it is open, so the next daemon can end it if this one is killed.
 """
 
 import os
@@ -13,8 +12,8 @@ import sqlite3
 import stat
 import tempfile
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
@@ -25,6 +24,7 @@ import trio
 from sessions.workspace import disk
 from sessions.workspace.git import GitError
 from sessions.workspace.ledger import Ledger, decode_changes, encode
+from sessions.workspace.path_locks import EVERYWHERE, PathLocks
 from sessions.workspace.restoring import carry_out
 from sessions.workspace.spans import Owner, Span, attribute, note_doubt
 from sessions.workspace.tree import TooLarge
@@ -33,7 +33,6 @@ from sessions.workspace.versions import Change, Version, digest_of, is_within
 
 T = TypeVar("T")
 
-EVERYWHERE = b"/"
 MOST_HISTORY_BYTES = 2 << 30
 TIDY_EVERY_S = 60
 HEARTBEAT_S = 0.1  # how closely the next daemon can tell when this one died
@@ -60,7 +59,7 @@ class Checkpoints:
         self._ledger: Ledger | None = None
         self._opening = trio.Lock()
         self._threads = trio.CapacityLimiter(16)  # its own, so that busy tools cannot starve it
-        self._queue: list[tuple[bytes, trio.Event]] = []
+        self._locks = PathLocks()
         self._spans: list[Span] = []
         self._changed: set[Owner] = set()
         self._writing: dict[bytes, tuple[Span, trio.Event]] = {}
@@ -104,7 +103,7 @@ class Checkpoints:
     async def work(self, path: bytes, job: Callable[[Ledger], T]) -> T:
         """Run a job in a thread, with `path` and all that is under it to itself. It is not cut short."""
         ledger = await self._opened()
-        async with self._turn_at(path):
+        async with self._locks.held(path, self._busy_roots()):
             return await trio.to_thread.run_sync(job, ledger, limiter=self._threads)
 
     async def _opened(self) -> Ledger:
@@ -264,23 +263,6 @@ class Checkpoints:
             for owner in owners if isinstance(error, Exception) else ():
                 self._note_gap(ledger, owner, error)  # type: ignore[arg-type]
             raise
-
-    @asynccontextmanager
-    async def _turn_at(self, path: bytes) -> AsyncIterator[None]:
-        if path == EVERYWHERE:  # in the queue behind one long job, it would hold up all others
-            for _, done in self._queue[:]:
-                await done.wait()
-        around = [*self._busy_roots(), *(scope for scope, _ in self._queue if scope != EVERYWHERE)]
-        scope = min((root for root in around if is_within(path, root)), key=len, default=path)
-        ahead = [done for other, done in self._queue if is_within(other, scope) or is_within(scope, other)]
-        self._queue.append(place := (scope, trio.Event()))
-        try:
-            for done in ahead:
-                await done.wait()
-            yield
-        finally:
-            self._queue.remove(place)
-            place[1].set()
 
     # Starting, upkeep and stopping
 

@@ -5,9 +5,10 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Literal, TypeVar
 
 from sessions.workspace import worktrees
-from sessions.workspace.checkpoints import EVERYWHERE, Checkpoints, Refusal
+from sessions.workspace.checkpoints import Checkpoints, Refusal
 from sessions.workspace.history import History, Restored, files_of
 from sessions.workspace.ledger import Ledger
+from sessions.workspace.path_locks import EVERYWHERE
 from sessions.workspace.restoring import Plan, notes_on
 from sessions.workspace.spans import Owner
 from sessions.workspace.versions import WHY_NO_COPY, named, shown

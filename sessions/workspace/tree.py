@@ -9,9 +9,8 @@ Invariants:
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from itertools import accumulate, islice
 
 import msgspec
 from msgspec import Struct
@@ -20,7 +19,8 @@ from sessions.workspace import disk
 from sessions.workspace.ignores import Ignores
 from sessions.workspace.ledger import Ledger, encode
 from sessions.workspace.repository import STAND_IN_MODE
-from sessions.workspace.versions import LARGEST_FILE, LARGEST_IGNORED_FILE, Change, Version, digest_of
+from sessions.workspace.survey import Survey
+from sessions.workspace.versions import LARGEST_IGNORED_FILE, Change, Version, digest_of
 from sessions.workspace.watch import Watch
 
 MOST_FILES = 100_000
@@ -122,7 +122,7 @@ class Tree:
         """Returns the changes if they count. After an exception, the tree is fit only to be closed."""
         self._found, self._places, self._check_cancelled = [] if counts else None, {}, check_cancelled
         started_ns = time.time_ns()
-        if not self._folders and any(islice(self._survey(), MOST_FILES, None)):
+        if not self._folders and self._survey().has_more_files_than(MOST_FILES):
             raise TooLarge
         touched = self._touched()
         if touched is not None:
@@ -153,32 +153,8 @@ class Tree:
         content = os.pread(self._copies.fileno(), entry.size, max(entry.offset, 0))
         return content if digest_of(content) == version.digest and not self._holds_secret(content) else None
 
-    def _survey(self) -> Iterator[os.DirEntry[bytes]]:
-        """The files that a scan would meet. Finding a tree too large this way saves copying most of it."""
-        due = [self.root]
-        while due:
-            self._check_cancelled()
-            with suppress(OSError), os.scandir(due.pop()) as entries:  # the scan deals with what cannot be listed
-                for entry in entries:
-                    if not entry.is_dir(follow_symlinks=False):
-                        yield entry
-                    elif not (
-                        entry.name == b".git" or entry.path in self._own or self._ignores.ignores(entry.path, True)
-                    ):
-                        due.append(entry.path)
-
-    def _size_of_copy(self, file: os.DirEntry[bytes]) -> int:
-        try:
-            size = file.stat(follow_symlinks=False).st_size
-        except OSError:
-            return 0
-        is_left_out = size > LARGEST_FILE or (size > LARGEST_IGNORED_FILE and self._ignores.ignores(file.path, False))
-        return 0 if is_left_out else size
-
-    def _weigh(self) -> None:
-        self._is_weighed = True
-        if any(total > MOST_BYTES for total in accumulate(map(self._size_of_copy, self._survey()))):
-            raise TooLarge
+    def _survey(self) -> Survey:
+        return Survey(self.root, self._own, self._ignores, self._check_cancelled)
 
     def _touched(self) -> dict[bytes, set[bytes]] | None:
         """None: anything may have changed."""
@@ -286,7 +262,9 @@ class Tree:
         else:
             self._end += self._copies.write(content)
             if self._end > MOST_BYTES // 4 and not (self._is_weighed or self._scanned_ns):
-                self._weigh()
+                self._is_weighed = True  # only now, since it costs a call for each file
+                if self._survey().has_more_bytes_than(MOST_BYTES):
+                    raise TooLarge
         return entry
 
     def _set(self, parent: bytes, name: bytes, new: Entry | None, at_ns: int) -> None:

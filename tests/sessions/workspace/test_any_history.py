@@ -18,8 +18,9 @@ import trio
 
 from sessions.secrets import Secrets
 from sessions.workspace import trees
-from sessions.workspace.checkpoints import EVERYWHERE, Checkpoints, Refusal
+from sessions.workspace.checkpoints import Checkpoints, Refusal
 from sessions.workspace.history import History
+from sessions.workspace.path_locks import EVERYWHERE
 from sessions.workspace.spans import Owner, Span
 from tests.support.trees import picture
 

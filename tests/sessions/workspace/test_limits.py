@@ -10,8 +10,9 @@ import trio.testing
 
 from sessions.secrets import Secrets
 from sessions.workspace import checkpoints, disk, tree
-from sessions.workspace.checkpoints import EVERYWHERE, Checkpoints, Refusal, Uncovered
+from sessions.workspace.checkpoints import Checkpoints, Refusal, Uncovered
 from sessions.workspace.history import History
+from sessions.workspace.path_locks import EVERYWHERE
 from sessions.workspace.spans import Owner, Span
 from tests.support.trees import make_repository, picture, shell
 
