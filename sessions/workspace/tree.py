@@ -18,7 +18,6 @@ from msgspec import Struct
 from sessions.workspace import disk
 from sessions.workspace.ignores import Ignores
 from sessions.workspace.ledger import Ledger, encode
-from sessions.workspace.repository import STAND_IN_MODE
 from sessions.workspace.survey import Survey
 from sessions.workspace.versions import LARGEST_IGNORED_FILE, Change, Version, digest_of
 from sessions.workspace.watch import Watch
@@ -225,7 +224,7 @@ class Tree:
                 self._linked.add((path, name))
             if old and old.stamp == disk.stamp_of(status):
                 continue
-            if disk.is_staged(name) or stat.S_IMODE(status.st_mode) & ~stat.S_ISGID == STAND_IN_MODE:
+            if disk.is_staged(name):
                 continue
             if name == b".gitignore":
                 self._ignores.forget(path)

@@ -21,7 +21,7 @@ from sessions.workspace import disk
 from sessions.workspace.git import GitError, git, listed
 from sessions.workspace.ignores import matcher
 from sessions.workspace.ledger import Ledger, encode
-from sessions.workspace.repository import folders_from_root, is_stand_in
+from sessions.workspace.repository import folders_from_root
 from sessions.workspace.versions import Change, Version, digest_of, is_within, shown
 
 
@@ -180,7 +180,7 @@ def _save_base(ledger: Ledger, worktree: Worktree, step: int | None, name: bytes
 def _files(root: bytes) -> Iterator[bytes]:
     """All that git does not ignore, in submodules and inner repositories too."""
     try:
-        if not os.path.lexists(marker := os.path.join(root, b".git")) or is_stand_in(os.fsdecode(marker)):
+        if not os.path.lexists(os.path.join(root, b".git")):
             raise GitError
         names = list(dict.fromkeys(listed(root, "--cached", "--others", "--exclude-standard")))
     except GitError:  # a submodule's copy, or a repository that was damaged or deleted
