@@ -11,7 +11,7 @@ import trio
 from sessions.tools.clipping import Capture
 from sessions.tools.files.disk import worded
 from sessions.tools.function import ToolError
-from sessions.workspace.repository import folders_from_root, is_stand_in
+from sessions.workspace.repository import folders_from_root
 
 # --no-messages leaves standard error to what stops the whole search, such as a bad pattern.
 ALWAYS = ("--no-config", "--hidden", "--glob=!.git", "--null", "--no-messages", "--no-ignore-messages")
@@ -23,7 +23,7 @@ async def ripgrep(arguments: list[str], root: str, environ: Mapping[str, str], t
     is_folder = os.path.isdir(root)
     folder, subject = (root, "./") if is_folder else (os.path.dirname(root), "./" + os.path.basename(root))
     # Inside a repository this flag would let in the .gitignore files above it.
-    outside_git = [] if _ripgrep_finds_the_repository(folder) else ["--no-require-git"]
+    outside_git = [] if folders_from_root(folder) else ["--no-require-git"]
     with worded("cannot run ripgrep"):
         process = await trio.lowlevel.open_process(
             [_executable(), *ALWAYS, *outside_git, *arguments, *([] if is_folder else ["--text"]), subject],
@@ -58,9 +58,3 @@ def _executable() -> str:
     if not found:
         raise ToolError("install it so that `rg` is on the daemon's PATH")
     return found
-
-
-def _ripgrep_finds_the_repository(folder: str) -> bool:
-    """It would stop at the jail's stand-in for `.git`, and miss the .gitignore files above that."""
-    folders = folders_from_root(folder)
-    return bool(folders) and not any(is_stand_in(os.path.join(each, ".git")) for each in folders)
