@@ -28,7 +28,8 @@ MOST_FOLDERS = 20_000
 MOST_KEY_FILES = 100
 MOST_NAMED = 32
 MOST_BYTES = 256 << 10
-FEW = 32  # so many stamps cost less than a hop to a thread
+FEW = 32  # so many folders are swept at every look
+MOST_ON_THE_LOOP = 500  # stamps: about a millisecond, which a hop to a thread would double
 SWEEP_SHARE = 0.05
 TICK_NS = 20_000_000  # a second change within one tick of the kernel's clock leaves the stamp as it was
 
@@ -60,7 +61,10 @@ class SecretFiles:
                 self._folders.setdefault(root, UNSETTLED)
             sweeps = len(self._folders) <= FEW or time.monotonic() >= self._next_sweep
             stamps = self._files | self._folders if sweeps else self._files
-            if len(stamps) <= 2 * FEW and not any(_changed(stamps)):
+            began = time.thread_time()
+            if len(stamps) <= MOST_ON_THE_LOOP and not any(_changed(stamps)):
+                if sweeps:
+                    self._swept(began)
                 self._learn(named)
             else:
                 await trio.to_thread.run_sync(self._update, sweeps, named)
@@ -69,12 +73,15 @@ class SecretFiles:
         if sweeps:
             began = time.thread_time()
             pending = deque(_changed(self._folders))
-            self._next_sweep = time.monotonic() + (time.thread_time() - began) / SWEEP_SHARE
+            self._swept(began)
             while pending:
                 pending += self._list(pending.popleft())
         changed = list(_changed(self._files))
         self._files |= {path: _settled(path) for path in changed}
         self._learn(changed + named)
+
+    def _swept(self, began: float) -> None:
+        self._next_sweep = time.monotonic() + (time.thread_time() - began) / SWEEP_SHARE
 
     def _list(self, folder: str) -> Iterator[str]:
         """Take note of its files, and yield its folders that are new."""
