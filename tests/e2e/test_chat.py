@@ -272,29 +272,27 @@ def test_changes_are_shown_and_taken_back_and_sessions_are_switched(turnd, provi
         assert [text.split()[0] for text in provider.wait_for_requests(6).user_texts] == ["first", "third"]
 
 
-def test_a_worktree_is_merged_from_the_chat(turnd):
+def test_in_a_worktree_a_failing_run_shows_its_end_and_opens_and_the_work_is_merged(turnd, provider):
+    provider.script(Js('await sh("seq -f line%g 200; exit 3") // why'), Say("It fails."))
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
     for words in (["init", "-q"], [*identity, "commit", "-qm", "start", "--allow-empty"]):
         subprocess.run(["git", *words], cwd=turnd.workspace, env=turnd.env, check=True)
-    with open_chat(turnd, "--worktree") as chat:
-        chat.enter("!echo hi > new.txt")
-        chat.expect("changed new.txt +1 -0")
-        assert not (turnd.workspace / "new.txt").exists()
-        chat.enter("/merge")
-        chat.expect("Merged new.txt.")
-    assert (turnd.workspace / "new.txt").read_text() == "hi\n"
-
-
-def test_a_failing_run_shows_its_end_and_all_of_it_opens(turnd, provider):
-    provider.script(Js('await sh("seq -f line%g 200; exit 3") // why'), Say("It fails."))
-    with open_chat(turnd, "--mode", "yolo") as chat:
+    with open_chat(turnd, "--worktree", "--mode", "yolo") as chat:
         chat.enter("test it")
         chat.expect("It fails.")
         assert "line200\n    exit code 3" in chat.text
         assert not re.search("line100|await", chat.text)
         chat.press(CTRL_O)
         chat.expect("line1\n    line2\n")
-        assert all(part in chat.text for part in ("line100", "// why"))
+        chat.expect("line100")
+        assert "// why" in chat.text
+
+        chat.enter("!echo hi > new.txt")
+        chat.expect("changed new.txt +1 -0")
+        assert not (turnd.workspace / "new.txt").exists()
+        chat.enter("/merge")
+        chat.expect("Merged new.txt.")
+    assert (turnd.workspace / "new.txt").read_text() == "hi\n"
 
 
 def test_a_projects_commands_complete_and_its_hooks_wait_for_trust(turnd, provider):

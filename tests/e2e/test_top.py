@@ -18,6 +18,8 @@ def test_top_approves_denies_cancels_shows_the_diff_and_attaches(turnd, provider
         table = r"asking +waiting +- +\$0.00 +echo hi > \[red\]a\n +broken +failed .*out of luck"
         top.until(lambda: re.search(table, top.visible), "the table")
         assert re.search(r"memory .* MiB of 2.0 GiB", top.visible)
+        frames = top.raw.count(b"\x1b[H")
+        top.until(lambda: top.raw.count(b"\x1b[H") > frames, "a later frame")  # so its time to read has begun
         time.sleep(READING_SECONDS)
         top.press("yy")  # the second is for a request that nobody has read
         top.expect("│ mkdir b")

@@ -82,6 +82,10 @@ class Terminal:
     def answer(self, line, cue="Allow?"):
         """Answer a request of the chat as a person does: after reading it."""
         self.expect(cue)
+        self.press("¬")  # its echo proves that the chat has finished the frame from which it counts the time to read
+        self.expect("¬")
+        self.press("\x7f")
+        self.expect_gone("¬")
         time.sleep(READING_SECONDS)
         self.enter(line)
 
