@@ -215,9 +215,11 @@ def test_commands(chat, turnd, provider):
         chat.expect(f"{mode} · mock/mock")
     chat.enter("!echo $((6 * 8)) | tee typed")
     chat.expect("tee typed\n  └ 48")
+    chat.enter("/js missing()")
     chat.enter("/js await sh('sleep 60 > slept', {background: true})")
     chat.answer("y")
     chat.expect("started as job 1")
+    assert chat.text.count("missing is not defined") == 1
     chat.enter("/jobs")
     chat.expect("job 1  sleep 60")
     chat.enter("/model nowhere/x")

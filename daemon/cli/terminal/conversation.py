@@ -72,6 +72,7 @@ class Conversation:
         self._session_mode: str = joined.opened["mode"]
         self._running_mode: str | None = None
         self._typed_code: set[str] = set()  # turns
+        self._shown_error: Json | None = None  # of the latest call, which a typed cell's turn ends with again
         self.feed.reset()
         self.completer.choices = {"/mode": {}, "/model": {}}
         for option in joined.options:
@@ -218,6 +219,8 @@ class Conversation:
                 self._typed_code.add(event["turnId"])
             case "turn.started" | "turn.mode":
                 self._running_mode = None if event["turnId"] in self._typed_code else event["mode"]
+            case "call.ended":
+                self._shown_error = event.get("error") if event["turnId"] in self._typed_code else None
             case "usage":
                 self.context = self.context if event.get("side") else event
                 if is_live and self.cost is not None:
@@ -233,7 +236,7 @@ class Conversation:
         self._typed_code.discard(event["turnId"])
         if event["status"] == "cancelled":
             self.page.remark("Cancelled.")
-        elif "error" in event:
+        elif "error" in event and event["error"] != self._shown_error:
             self.page.remark(f"The turn {event['status']}: {event['error']['message']}", "red")
         elif why := STOPPED_EARLY.get(event.get("stopReason", "")):
             self.page.remark(why)
