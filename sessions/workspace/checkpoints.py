@@ -128,7 +128,10 @@ class Checkpoints:
                 await self._writing[span.path][1].wait()
             self._writing[span.path] = (span, trio.Event())
         try:
-            await self.work(span.path, partial(self._begin, span, unsaved))
+            if ledger := self._if_unchanged(span):
+                self._enter(ledger, span)
+            else:
+                await self.work(span.path, partial(self._begin, span, unsaved))
         except TROUBLE as error:
             raise Uncovered(str(error)) from None
         finally:
@@ -137,7 +140,10 @@ class Checkpoints:
     async def end(self, span: Span) -> None:
         with trio.CancelScope(shield=True):
             try:
-                await self.work(span.path, partial(self._end, span))
+                if span in self._spans and (ledger := self._if_unchanged(span)):
+                    self._leave(ledger, span)
+                else:
+                    await self.work(span.path, partial(self._end, span))
             except TROUBLE as error:
                 raise Uncovered(str(error)) from None
             finally:
@@ -154,6 +160,13 @@ class Checkpoints:
         finally:
             self._scan_near(ledger, EVERYWHERE, leaving_out={change.path for change in changes})
 
+    def _if_unchanged(self, span: Span) -> Ledger | None:
+        """The ledger, if no thread is at work and there is nothing to scan: most commands then need no thread."""
+        if span.is_tree and not span.doubted and self._locks.are_free:
+            near = self._roots_near(span.path) | {span.path}
+            return self._ledger if all(map(self._trees.skip_scan, near)) else None
+        return None
+
     def _begin(self, span: Span, unsaved: bytes | None, ledger: Ledger) -> None:
         try:
             self._scan_near(ledger, span.path)
@@ -164,12 +177,16 @@ class Checkpoints:
         except TROUBLE as error:
             self._note_gap(ledger, span.owner, error)
             raise
+        self._enter(ledger, span)
+
+    def _enter(self, ledger: Ledger, span: Span) -> None:
+        if span.is_tree:
+            ledger.run("INSERT OR IGNORE INTO tree_users VALUES (?, ?)", span.path, span.owner.session)
         kept = span.unsaved or span.before
         span.number = ledger.insert("INSERT INTO spans VALUES (NULL, ?, ?)", encode(span), kept and kept.digest)
         self._spans.append(span)
 
     def _prepare_tree(self, ledger: Ledger, span: Span) -> None:
-        ledger.run("INSERT OR IGNORE INTO tree_users VALUES (?, ?)", span.path, span.owner.session)
         if span.path not in self._busy_roots():
             self._trees.prepare(ledger, span.path)
             self._scan(ledger, span.path, ())
@@ -198,8 +215,11 @@ class Checkpoints:
                 self._record_write(ledger, span)
             self._scan_near(ledger, span.path, but=span.path)
         finally:
-            self._spans.remove(span)
-            ledger.run("DELETE FROM spans WHERE number = ?", span.number)
+            self._leave(ledger, span)
+
+    def _leave(self, ledger: Ledger, span: Span) -> None:
+        self._spans.remove(span)
+        ledger.run("DELETE FROM spans WHERE number = ?", span.number)
 
     def _record_write(self, ledger: Ledger, span: Span, sure: bool = True) -> None:
         after, content = disk.read(span.path, self.holds_secret)
@@ -226,11 +246,13 @@ class Checkpoints:
     def _busy_roots(self) -> set[bytes]:
         return {span.path for span in self._spans[:] if span.is_tree}
 
+    def _roots_near(self, path: bytes) -> set[bytes]:
+        return {root for root in self._busy_roots() if is_within(path, root) or is_within(root, path)}
+
     def _scan_near(self, ledger: Ledger, path: bytes, but: bytes = b"", leaving_out: Collection[bytes] = ()) -> None:
-        for root in self._busy_roots() - {but}:
-            if is_within(path, root) or is_within(root, path):
-                with suppress(*TROUBLE):  # noted in the turns that it concerns
-                    self._scan(ledger, root, self._spans[:], leaving_out)
+        for root in self._roots_near(path) - {but}:
+            with suppress(*TROUBLE):  # noted in the turns that it concerns
+                self._scan(ledger, root, self._spans[:], leaving_out)
 
     def _scan(
         self, ledger: Ledger, root: bytes, spans: Sequence[Span], leaving_out: Collection[bytes] = (), died_ns: int = 0

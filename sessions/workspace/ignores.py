@@ -52,6 +52,11 @@ class Ignores:
         self._tracked: set[bytes] = set()  # files that git tracks although a rule fits them, and their folders
         self._index_stamp: int | None = -1  # -1: they have not been needed
 
+    def is_untouched(self) -> bool:
+        """Like `is_current`, but it runs no git, and so says no if the index has changed in any way."""
+        index = {self._git_files[0]: self._index_stamp} if self._index_stamp != -1 and self._git_files else {}
+        return all(_stamp(path) == stamp for path, stamp in (self._stamps | index).items())
+
     def is_current(self) -> bool:
         if any(_stamp(path) != stamp for path, stamp in self._stamps.items()):
             return False

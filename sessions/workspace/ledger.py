@@ -87,6 +87,7 @@ class Ledger:
             {"PRAGMA auto_vacuum = INCREMENTAL;" * is_new}
             PRAGMA journal_mode = WAL;
             PRAGMA synchronous = NORMAL;
+            PRAGMA wal_autocheckpoint = 0;  -- a span may be noted on the event loop; `trim` does it once a minute
             PRAGMA secure_delete = ON;
             PRAGMA foreign_keys = ON;
             PRAGMA cache_size = -1024;

@@ -14,6 +14,10 @@ class PathLocks:
     def __init__(self) -> None:
         self._queue: list[tuple[bytes, trio.Event]] = []
 
+    @property
+    def are_free(self) -> bool:
+        return not self._queue
+
     @asynccontextmanager
     async def held(self, path: bytes, wholes: Iterable[bytes]) -> AsyncIterator[None]:
         """For a path within one of `wholes`, all of that is held."""

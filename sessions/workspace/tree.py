@@ -57,6 +57,13 @@ def copies_path(folder: str, root: bytes) -> str:
     return os.path.join(folder, digest_of(root).hex()[:32] + ".copies")
 
 
+def _inode_of(path: bytes) -> int:
+    try:
+        return os.stat(path).st_ino
+    except OSError:
+        return 0
+
+
 class Tree:
     def __init__(
         self,
@@ -117,6 +124,16 @@ class Tree:
         with suppress(OSError):  # the disk is full; the copies are checked when they are read
             self._copies.close()
 
+    def skip_scan(self) -> bool:
+        """Whether a scan is sure to find nothing. If so, this counts as one. It takes microseconds."""
+        now_ns = time.time_ns()
+        if not self._watch or self._watch.has_events() or self._linked or self._rules_changed:
+            return False
+        if not (self._root_inode and self._root_inode == _inode_of(self.root) and self._ignores.is_untouched()):
+            return False
+        self._scanned_ns = now_ns
+        return True
+
     def scan(self, counts: bool, check_cancelled: Callable[[], None]) -> list[Found]:
         """Returns the changes if they count. After an exception, the tree is fit only to be closed."""
         self._found, self._places, self._check_cancelled = [] if counts else None, {}, check_cancelled
@@ -157,7 +174,7 @@ class Tree:
 
     def _touched(self) -> dict[bytes, set[bytes]] | None:
         """None: anything may have changed."""
-        inode, self._root_inode = self._root_inode, os.stat(self.root).st_ino if os.path.isdir(self.root) else 0
+        inode, self._root_inode = self._root_inode, _inode_of(self.root)
         if self._watch is None:
             return None
         touched = self._watch.touched()

@@ -12,10 +12,9 @@ from sessions.workspace.tree import TooLarge, Tree, copies_path
 MOST_COPIES_BYTES = 4 << 30
 OPEN_TREES = 8
 IDLE_TREE_S = 600
-WATCHED_FROM = 32  # files; fewer are as quick to look at as to watch
 # A user has 128 inotify instances for all programs, so with many trees open only the large ones get one.
 MANY_TREES = 16
-WATCHED_AMONG_MANY_FROM = 1_000
+WATCHED_AMONG_MANY_FROM = 1_000  # files
 
 
 class Secrets(Protocol):
@@ -41,10 +40,18 @@ class Trees:
 
     def open(self, ledger: Ledger, root: bytes) -> Tree:
         if root not in self._open:
-            watched_from = WATCHED_FROM if len(self._open) < MANY_TREES else WATCHED_AMONG_MANY_FROM
+            watched_from = 0 if len(self._open) < MANY_TREES else WATCHED_AMONG_MANY_FROM
             self._open[root] = Tree(ledger, self._folder, root, self._own, self._secrets.in_file, watched_from)
         self._used_at[root] = time.monotonic()
         return self._open[root]
+
+    def skip_scan(self, root: bytes) -> bool:
+        """Whether neither `prepare` nor a scan has anything to do. It does not block."""
+        tree = self._open.get(root)
+        if not (tree and self._checked.get(root, 0) == self._secrets.generation and tree.skip_scan()):
+            return False
+        self._used_at[root] = time.monotonic()
+        return True
 
     def prepare(self, ledger: Ledger, root: bytes) -> None:
         """Before a scan whose changes do not count. A file may have been copied before its secret was known."""

@@ -1,6 +1,7 @@
 """Tells which names in a tree may have changed, so that a large tree need not be walked. All of it blocks."""
 
 import os
+import select
 from collections import defaultdict
 
 import psutil
@@ -20,6 +21,8 @@ class Watch:
         mounts = [mount for mount in psutil.disk_partitions(all=True) if mount.fstype in LOCAL]
         self._local = {os.stat(mount.mountpoint).st_dev for mount in mounts if os.access(mount.mountpoint, os.F_OK)}
         self._inotify = INotify()
+        self._readiness = select.poll()
+        self._readiness.register(self._inotify, select.POLLIN)
         self._folders: dict[int, bytes] = {}
 
     def add(self, path: bytes, folder: int) -> None:
@@ -29,6 +32,9 @@ class Watch:
 
     def covers(self, path: bytes) -> bool:
         return path in self._folders.values()
+
+    def has_events(self) -> bool:
+        return self._readiness.poll(0) != []
 
     def touched(self) -> dict[bytes, set[bytes]] | None:
         """The names in each folder since the last call, or None if events were lost."""

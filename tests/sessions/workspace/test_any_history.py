@@ -30,7 +30,7 @@ FILE_OPERATIONS = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.symlink
 
 def serve(pipe, folder, root, watched):
     """The daemon's part, in a process that can be killed at its nth operation on a file."""
-    trees.WATCHED_FROM = 0 if watched else 10**9
+    trees.MANY_TREES = 1 if watched else 0
     fuse, spans = [], {}
     sys.addaudithook(
         lambda event, _: event in FILE_OPERATIONS and fuse and fuse.pop() and os.kill(os.getpid(), signal.SIGKILL)

@@ -133,3 +133,15 @@ async def test_long_work_in_one_folder_holds_up_no_other_even_while_an_undo_wait
             await bench.checkpoints.work(bytes(bench.work), lambda _: None)
     finally:
         release.set()
+
+
+async def test_a_command_that_changes_nothing_needs_no_thread_and_hides_no_later_change(bench, monkeypatch):
+    make_repository(bench.work, {"a": "a", ".gitignore": "built/\n"})
+    await bench.turn("true")
+    with monkeypatch.context() as patched:
+        patched.delattr(Checkpoints, "work")
+        await bench.turn("cat a")
+    (bench.work / "mine").touch()
+    await bench.turn("rm a")
+    await bench.undo()
+    assert sorted(picture(bench.work)) == [".gitignore", "a", "mine"]
