@@ -5,8 +5,9 @@ goes to the very addresses that were judged.
 """
 
 import select
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Protocol
 
 import h11
@@ -27,7 +28,7 @@ CLOSE = (b"connection", b"close")
 class Gate(Protocol):
     environ: Mapping[str, str]
 
-    async def admit(self, host: str, port: int, private: Sequence[str]) -> bool: ...
+    async def admit(self, host: str, port: int, private: Sequence[str], has_left: Callable[[], bool]) -> bool: ...
     def note(self, text: str) -> None: ...
     def gave_up(self, host: str, port: int) -> None: ...
 
@@ -64,11 +65,12 @@ async def _carry(gate: Gate, client: Peer, stream: trio.SocketStream, request: h
     host = dialing.plain_host(url.host)
     proxy = dialing.users_proxy(url, gate.environ)
     addresses, asked = await trio.to_thread.run_sync(dialing.local_addresses, host), False
+    has_left = partial(_has_hung_up, stream)
     if not addresses:
-        asked = await gate.admit(host, url.port, ())
+        asked = await gate.admit(host, url.port, (), has_left)
         addresses = await dialing.look_up(host, needed=proxy is None)
-    asked |= await gate.admit(host, url.port, list(filter(dialing.is_private, addresses)))
-    if asked and _has_hung_up(stream):
+    asked |= await gate.admit(host, url.port, list(filter(dialing.is_private, addresses)), has_left)
+    if asked and has_left():
         gate.gave_up(host, url.port)
         return
     as_tunnel = request.method == b"CONNECT"

@@ -1,10 +1,11 @@
 """The jail's way to the network: which connections pass, who is asked, and what the model is told of it.
 
-An approval belongs to no connection. All that wait for the same rules share it, and it stays open when they give up.
-Allowing once holds for the rest of the turn, since one command connects many times; a refusal, until the next command.
+An approval belongs to no connection. All that wait for the same rules share it, and it stays open when they give up,
+unless their command did well without it. An answer holds for the rest of the turn, since programs connect many times.
 """
 
 import errno
+import math
 import os
 import weakref
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -21,6 +22,8 @@ from sessions.tools.function import ToolContext, ToolError
 MOST_CONNECTIONS = 256  # further ones wait to be accepted
 MOST_APPROVALS = 16  # open at once
 MOST_NOTES = 8
+PATIENCE_SECONDS = 15  # a package manager waits at least this long for a host that it needs
+UNANSWERED = "the command ended before the user answered; if it needs this host, run it again and let it wait"
 OUT_OF_DESCRIPTORS = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
 
 
@@ -29,15 +32,28 @@ class Approval:
         self.place = place
         self.answered = trio.Event()
         self.refusal = ""
+        self.opened_at = trio.current_time()
+        self.scope = trio.CancelScope()  # cancelling it withdraws the question
+        self.has_left: list[Callable[[], bool]] = []  # for each connection that waits
+
+    async def settled(self, succeeded: bool) -> None:
+        """For a command that has ended. One that succeeded without waiting, as a browser does, holds up no turn."""
+        last_chance = self.opened_at + PATIENCE_SECONDS
+        with trio.move_on_at(last_chance if succeeded and trio.current_time() < last_chance else math.inf):
+            await self.answered.wait()
+        if not self.answered.is_set() and all(has_left() for has_left in self.has_left):
+            self.scope.cancel()
+            await self.answered.wait()
 
 
 class Visit:
-    """One command's use of the proxy. Commands share a loopback, so each hears of all that happens while it runs."""
+    """One command's use of the proxy. Commands share a loopback, so it is not known whose a connection is."""
 
     def __init__(self, proxy: "Proxy") -> None:
         self._proxy = proxy
         self._waited_before = proxy.waited
         self._notes: dict[str, None] = {}
+        self.in_foreground = True
 
     @property
     def waited(self) -> float:
@@ -48,12 +64,13 @@ class Visit:
         if len(self._notes) < MOST_NOTES:
             self._notes[text] = None
 
-    async def outcome(self, wait: bool = True) -> str:
+    async def outcome(self, wait: bool = True, succeeded: bool = False) -> str:
         """What the model has yet to be told. With `wait`, the command has ended, and open approvals are awaited."""
         for approval in self._proxy.open_approvals if wait else ():
-            await approval.answered.wait()
+            await approval.settled(succeeded)
             if not approval.refusal:
                 self.note(_gave_up(approval.place))
+        self.in_foreground = False
         notes, self._notes = self._notes, {}
         return "\n".join(f"[{note}]" for note in notes)
 
@@ -78,7 +95,7 @@ class Proxy:
         self._approvals = {
             rules: approval
             for rules, approval in self._approvals.items()
-            if not approval.answered.is_set() or (same_turn and not approval.refusal)
+            if same_turn or not approval.answered.is_set()
         }
         self._policy, self.environ, self._approve = context.policy, context.environ, context.approve
         self._visits.add(visit := Visit(self))
@@ -127,7 +144,7 @@ class Proxy:
             except Exception:  # one connection must not end the jail
                 structlog.get_logger().exception("the proxy failed")
 
-    async def admit(self, host: str, port: int, private: Sequence[str]) -> bool:
+    async def admit(self, host: str, port: int, private: Sequence[str], has_left: Callable[[], bool]) -> bool:
         """Returns whether a person had to be asked first, or raises ToolError."""
         place = _place(host, port)
         decision = self._policy.connect(host, port, private) if self._policy else Decision("deny", "no turn has run")
@@ -140,7 +157,11 @@ class Proxy:
                 return False
             approval = self._approvals.get(decision.rules) or self._open(place, decision)
             waits = not approval.answered.is_set()
-            await approval.answered.wait()
+            approval.has_left.append(has_left)
+            try:
+                await approval.answered.wait()
+            finally:
+                approval.has_left.remove(has_left)
             refusal = approval.refusal
         if refusal:
             self.note(text := f"turnd's proxy refused the connection to {place}: {refusal}")
@@ -148,7 +169,8 @@ class Proxy:
         return waits
 
     def note(self, text: str) -> None:
-        for visit in self._visits:
+        """Jobs hear of it only while no other command runs, which is the likelier cause."""
+        for visit in [each for each in self._visits if each.in_foreground] or self._visits:
             visit.note(text)
 
     def gave_up(self, host: str, port: int) -> None:
@@ -172,10 +194,12 @@ class Proxy:
         try:
             if self._approve:
                 action = Action("act_" + os.urandom(8).hex(), "fetch", f"connect to {approval.place}")
-                await self._approve(action, decision)
-                approval.refusal = ""
+                with approval.scope:
+                    await self._approve(action, decision)
+                is_answer = not approval.scope.cancelled_caught
+                approval.refusal = "" if is_answer else UNANSWERED
         except ToolError as error:
-            approval.refusal = f"{error}; it needs the rule {' and '.join(decision.rules)}"
+            approval.refusal = f"{error}; that holds for this turn, unless the user adds {' and '.join(decision.rules)}"
         except Exception as error:  # the turn has ended, which is no answer to remember
             structlog.get_logger().info("a connection could not be asked about", cause=type(error).__name__)
             is_answer = False

@@ -3,11 +3,13 @@
 import base64
 import random
 import subprocess
+from contextlib import suppress
 from functools import partial
 
 import pytest
 import trio
 
+from sessions.tools.function import ToolError
 from sessions.tools.web import dialing
 from sessions.tools.web.proxy import Proxy
 from tests.support.tools import FakeContext, eventually, with_rules
@@ -106,8 +108,37 @@ async def test_a_refusal_reaches_the_model_and_retries_do_not_ask_again(rig):
     visit = rig.attend(answers=["deny"])
     for _ in range(2):
         assert await rig.curl("-p", f"http://{rig.place}/") == b""
-    assert f"it needs the rule net({rig.place})" in await visit.outcome()
-    assert (len(rig.context.approvals), rig.host.heard, await visit.outcome()) == (1, [], "")
+    assert f"unless the user adds net({rig.place})" in await visit.outcome()
+    assert await visit.outcome() == ""
+    next_command = rig.proxy.attend(rig.context)
+    await rig.curl(f"http://{rig.place}/")
+    assert "refused" in await next_command.outcome() and await visit.outcome() == ""
+    assert (len(rig.context.approvals), rig.host.heard) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("succeeded", "seconds", "has_left", "goes_on", "stays_open"),
+    [
+        (True, 1, True, True, False),
+        (True, 1, False, True, True),
+        (False, 1, True, False, True),
+        (True, 60, True, False, True),
+    ],
+)
+async def test_only_a_command_that_did_well_without_a_host_goes_on_unanswered(
+    nursery, tmp_path, autojump_clock, succeeded, seconds, has_left, goes_on, stays_open
+):
+    async def connect():
+        with suppress(ToolError):
+            await proxy.admit("site.test", 443, (), lambda: has_left)
+
+    proxy = Proxy(nursery)
+    visit = proxy.attend(FakeContext(tmp_path, "auto", answers=[trio.sleep_forever]))
+    nursery.start_soon(connect)
+    await trio.sleep(seconds)
+    with trio.move_on_after(3600) as stalled:
+        assert ("run it again" in await visit.outcome(succeeded=succeeded)) != stays_open
+    assert (not stalled.cancelled_caught, bool(proxy.open_approvals)) == (goes_on, stays_open)
 
 
 @pytest.mark.parametrize("is_job", [False, True])

@@ -112,6 +112,8 @@ class LiveJail:
 
     def to_background(self, stay: Stay) -> None:
         stay.in_background, stay.may_plant = True, ""
+        if stay.visit:
+            stay.visit.in_foreground = False
         self._active.set()
 
     async def exited(self, stay: Stay) -> None:
@@ -137,11 +139,12 @@ class LiveJail:
         """A job goes by the rules of the turn that follows it now."""
         if self.loopback and stay in self._stays:
             visit = self.loopback.proxy.attend(context)
+            visit.in_foreground = False
             stay.visit = stay.visit or visit
 
     async def notes(self, stay: Stay, output: str, failed: bool, wait: bool) -> list[str]:
         """What the model has yet to be told. With `wait`, approvals that the command left open are awaited."""
-        of_proxy = await stay.visit.outcome(wait) if stay.visit else ""
+        of_proxy = await stay.visit.outcome(wait, not failed) if stay.visit else ""
         notes, stay.notes, self._lookout.notes = stay.notes + self._lookout.notes, [], []
         if self.loopback:
             notes, self.loopback.notes = notes + self.loopback.notes, []
