@@ -13,7 +13,7 @@ from sessions.tools.shell.functions import Shell
 Duration = Annotated[int, Meta(ge=0, le=30 * DAY_MS)]
 DOC = """\
 Wait, at no cost, until a background job ends or `ms` have passed, and get the job's new output. Use it instead of \
-polling or `sleep`.
+polling or `sleep`. A server does not end: await it with `curl --retry 30 --retry-delay 1 --retry-connrefused`.
 
 A message from the user ends the wait early. It is a tool of its own: in a cell, use job(id, {waitMs})."""
 
