@@ -85,3 +85,14 @@ def test_the_vendors_variables_are_the_clients(turnd, provider):
         # Should the variable be missed, the request still goes no further than the scripted provider.
         client = turnd.connect(env=env | {"ALL_PROXY": root})
         assert client.ask(client.session(), "go", model=model).text == "ok" and provider.requests[-1].path == path
+
+
+def test_a_prompt_past_ollamas_window_is_never_sent_and_the_session_goes_on(turnd, provider):
+    provider.pages = {"/api/ps": {"models": [{"name": "small:latest", "context_length": 4096}]}}
+    client = turnd.connect()
+    session = client.session()
+    turn = client.ask(session, "word " * 58_000, model="ollama/small")
+    assert "OLLAMA_CONTEXT_LENGTH" in turn.error["message"] and provider.requests == []
+    turn = client.ask(session, "never mind")
+    assert (turn.text, len(turn.of("compacted"))) == ("ok", 1)
+    assert max(len(request.raw) for request in provider.requests) < 4 * 4096
