@@ -13,7 +13,7 @@ from sessions.secrets import Secrets, StreamRedactor
 class Stage(Protocol):
     """The turn that a request is made for."""
 
-    def emit(self, event: Event, /) -> None: ...
+    def emit(self, event: Event, /, *together: Event) -> None: ...
     async def wait_for_provider(self, on: Literal["rate_limit", "outage"], seconds: float, reason: str) -> None: ...
     def waited_for_provider(self) -> float: ...
 
@@ -92,8 +92,7 @@ class Model:
             reply = await self._router.complete(self._name, request, broadcast, self._meter)
         finally:
             broadcast.flush()
-        self._emit(events.ReplyEnded(reply.model, reply.calls, reply.native))
-        self._account(reply, side=False)
+        self._emit(events.ReplyEnded(reply.model, reply.calls, reply.native), _usage(reply, side=False))
         if broadcast.is_blank and not reply.calls and reply.stop == "end_turn" and not reply.fault:
             self._emit(events.Notice("The model's reply was empty."))
         if reply.explanation:
@@ -105,11 +104,12 @@ class Model:
         collect = _Collect(self._stage)
         request = Request(system, [UserMessage((question,))], is_shown=False)
         reply = await self._router.complete(self._name, request, collect, self._meter)
-        self._account(reply, side=True)
+        self._emit(_usage(reply, side=True))
         return "".join(collect.pieces).strip(), reply
 
-    def _account(self, reply: Reply, side: bool) -> None:
-        self._emit(events.Usage(reply.tokens, reply.model, reply.context_window, side, reply.cost))
+
+def _usage(reply: Reply, side: bool) -> events.Usage:
+    return events.Usage(reply.tokens, reply.model, reply.context_window, side, reply.cost)
 
 
 def transcript(messages: Sequence[Message]) -> str:
