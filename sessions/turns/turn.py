@@ -193,14 +193,13 @@ class Turn:
         """A task agent's actions and usage also show in the turn that the user sees."""
         self.check_fence()
         self._append(event, *together)
-        if self.parent is None:
-            return
-        if isinstance(event, events.ActionStarted):
-            event = replace(event, action=self.labelled(event.action))
-        if isinstance(event, events.ActionStarted | events.ActionOutput | events.ActionEnded):
-            self.root.emit(event)
-        elif isinstance(event, events.Usage):
-            self.root.emit(replace(event, side=True))
+        for each in (event, *together) if self.parent else ():
+            if isinstance(each, events.ActionStarted):
+                self.root.emit(replace(each, action=self.labelled(each.action)))
+            elif isinstance(each, events.ActionOutput | events.ActionEnded):
+                self.root.emit(each)
+            elif isinstance(each, events.Usage):
+                self.root.emit(replace(each, side=True))
 
     def labelled(self, action: Action) -> Action:
         """A task agent's action as the turn that the user sees has it."""
