@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TypeVarTuple
 
 import structlog
@@ -14,6 +15,7 @@ from sessions.agent.guidance import GuidanceCache
 from sessions.handover import Carrier, Handover
 from sessions.installation import Installation
 from sessions.policy import credentials
+from sessions.policy.secret_files import SecretFiles
 from sessions.providers.transport import Transport
 from sessions.secrets import Secrets
 from sessions.settings.loader import Config
@@ -25,6 +27,7 @@ from sessions.workspace.checkpoints import Checkpoints
 from sessions.workspace.merging import Worktrees
 
 SHARED_ENVIRONS = 8
+WORKSPACES_KEPT = 32
 Args = TypeVarTuple("Args")
 
 
@@ -54,6 +57,7 @@ class Services:
         self.worktrees = Worktrees(
             self.checkpoints, f"{paths.state_dir}-worktrees"
         )  # turnd's own folders are protected
+        self.secret_files = lru_cache(WORKSPACES_KEPT)(self._new_secret_files)
         self._last_learnt: Mapping[str, str] = {}
         self.learn_keys(self.config.settings, self.environ)
 
@@ -67,6 +71,9 @@ class Services:
                 structlog.get_logger().exception("a background task failed", task=task.__qualname__)
 
         self.nursery.start_soon(contained, name=task)
+
+    def _new_secret_files(self, workspace: str) -> SecretFiles:
+        return SecretFiles(self.secrets)
 
     def count(self, name: str, amount: int = 1) -> None:
         self.counts[name] += amount

@@ -26,7 +26,9 @@ def split(text: str) -> tuple[dict[str, Any], str]:
         fields = yaml.load(ONE_LINE.sub(_quoted, found[1]), yaml.CBaseLoader) or {}
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
-        raise Unusable("it has front matter that is not YAML" + (f", at line {mark.line + 2}" if mark else "")) from None
+        raise Unusable(
+            "it has front matter that is not YAML" + (f", at line {mark.line + 2}" if mark else "")
+        ) from None
     if not isinstance(fields, dict):
         raise Unusable("it has front matter that is not made of `key: value` lines")
     return fields, text[found.end() :].strip()

@@ -12,8 +12,6 @@ from sandbox.types import Limits
 from sessions.agent.history import History
 from sessions.cache.variables import Variables
 from sessions.caller import Caller
-from sessions.hooks.scripts import guarded_files
-from sessions.policy.secret_files import SecretFiles
 from sessions.providers.router import Router
 from sessions.services import Services
 from sessions.session import Session
@@ -34,10 +32,8 @@ class Environment:
         self.session = session
         self.variables = Variables(services, session)
         self.toolbox = Toolbox(services.tools, session.id, session.record.workspace)
-        self.secret_files = SecretFiles(services.secrets)
         self.history = History(session.log)
         self._reported: set[str] = set()
-        self.guarded: tuple[str, ...] = ()
         self.stale = False  # a reload came after the config below was resolved
         self._resolved: Resolved | None = None
         self.router: Router | None = None
@@ -51,13 +47,6 @@ class Environment:
     def resolved(self) -> Resolved:
         assert self._resolved is not None
         return self._resolved
-
-    @property
-    def hook_folder(self) -> str:
-        """The project's root or, in a worktree, its counterpart."""
-        record = self.session.record
-        above = os.path.relpath(self.resolved.root, record.project or record.workspace)
-        return os.path.normpath(os.path.join(record.workspace, above))
 
     @property
     def is_resolved(self) -> bool:
@@ -84,7 +73,6 @@ class Environment:
         if self._resolved is not None:
             return ()
         self._resolved = self._services.config.resolve(self.session.record.project or workspace)
-        self.guarded = guarded_files(self._resolved, self.hook_folder, self._services.paths.home)
         return self._resolved.notices
 
     async def shed_stale_policy(self) -> None:

@@ -38,7 +38,7 @@ UNSETTLED = (0, 0, 0)
 
 
 class SecretFiles:
-    """One for each cached session. It does nothing until its first look."""
+    """Shared by the sessions of a workspace. It does nothing until its first look."""
 
     def __init__(self, secrets: Secrets) -> None:
         self._secrets = secrets
@@ -48,6 +48,15 @@ class SecretFiles:
         self._key_files = 0
         self._next_sweep = 0.0
         self._looking = trio.Lock()
+
+    def glance(self, root: str) -> None:
+        """For a caller that cannot wait: learn from the known files, and from new ones near the top."""
+        if not self._looking.locked():
+            self._folders.setdefault(root, UNSETTLED)
+            pending = deque(_changed(dict(islice(self._folders.items(), FEW))))
+            for _ in range(FEW):
+                pending += self._list(pending.popleft()) if pending else ()
+            self._update(False, [])
 
     async def look(self, roots: Iterable[str], text: str = "", cwd: str = "/", home: str = "~") -> None:
         """Learn from what is under `roots`, and from the files that `text`, a path or a command, names."""

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 import trio
 
+from sessions.policy.policy import is_within
 from sessions.providers.endpoint import key_variable
 from sessions.providers.messages import ProviderError
 from sessions.settings.schema import ProviderSettings
@@ -41,6 +42,11 @@ async def resolve_key(
 
 async def _run(command: str, environ: Mapping[str, str], workspace: str, source: str) -> str:
     deadline = trio.current_time() + COMMAND_SECONDS
+    # It runs outside the jail, so it must pick up no program or module that a model wrote.
+    folders = [folder for folder in environ.get("PATH", os.defpath).split(":") if os.path.isabs(folder)]
+    if not is_within(environ.get("HOME", "/"), workspace):
+        folders = [folder for folder in folders if not is_within(os.path.realpath(folder), workspace)]
+    environ = {**environ, "PATH": ":".join(folders), "PYTHONSAFEPATH": "1"}
     try:
         process = await trio.lowlevel.open_process(
             ["/bin/sh", "-c", command],

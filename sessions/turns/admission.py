@@ -24,6 +24,7 @@ from sessions.turns.meter import refuse_unpriced
 from sessions.turns.progress import interrupted
 from sessions.turns.runner import Runner
 from sessions.turns.turn import Turn
+from sessions.workspace.repository import folders_from_root
 
 MAX_QUEUE = 1_000
 MAX_QUEUE_BYTES = 256 << 20
@@ -49,6 +50,8 @@ class Admission:
         settings = self.settings_for(session)
         environ = self._services.environ_for(caller.environ)
         self._services.learn_keys(settings, environ)
+        workspace = session.record.workspace  # a prompt may quote a log that holds one of its secrets
+        self._services.secret_files(workspace).glance(next(iter(folders_from_root(workspace)), workspace))
         if len(turns) >= MAX_QUEUE or sum(turn.size for turn in turns) >= MAX_QUEUE_BYTES:
             limits = f"{MAX_QUEUE:,} turns or {MAX_QUEUE_BYTES >> 20} MiB"
             raise RpcError(LIMIT_EXCEEDED, f"the session's queue is full ({limits})")

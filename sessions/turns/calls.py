@@ -34,7 +34,8 @@ class Calls:
         """Neighbours that only read run together. The results are logged in the order of the calls."""
         results: list[CallEnded] = []
         for together, group in groupby(calls, lambda call: self._toolbox.runs_together(call.name)):
-            if together:
+            # If one of a group is parked, all run again, and a hook must not.
+            if together and not self._shared.settings.hooks.PostToolUse:
                 results += await self._run_direct(list(group))
                 continue
             for call in group:

@@ -17,7 +17,6 @@ from protocol.events import Action, Event, RequestClosed, RequestOpened, TurnQue
 from sandbox.budget import Budget
 from sessions.policy.decision import Decision
 from sessions.policy.policy import Policy
-from sessions.policy.secret_files import SecretFiles
 from sessions.providers.catalog import check_model
 from sessions.providers.messages import ProviderError
 from sessions.services import Services
@@ -29,6 +28,7 @@ from sessions.tools.shell.temp import session_temp
 from sessions.turns import isolation, tasks
 from sessions.turns.changes import TurnChanges
 from sessions.turns.turn import Turn
+from sessions.workspace.repository import folders_from_root
 
 
 class Supervisor(Protocol):
@@ -46,11 +46,8 @@ class TurnContext:
 
     changes: TurnChanges  # set by whoever runs the turn
 
-    def __init__(
-        self, services: Services, supervisor: Supervisor, turn: Turn, settings: Settings, secret_files: SecretFiles
-    ) -> None:
+    def __init__(self, services: Services, supervisor: Supervisor, turn: Turn, settings: Settings) -> None:
         assert turn.caller is not None
-        self.secret_files = secret_files
         self.services = services
         self.supervisor = supervisor
         self.turn = turn
@@ -63,8 +60,7 @@ class TurnContext:
         self._on_disk = False
 
     def policy(self) -> Policy:
-        mode, record = self.turn.mode, self.turn.session.record
-        assert mode is not None
+        mode, record = tasks.mode_in_force(self.turn), self.turn.session.record
         if self._policy is None:
             root, paths, permissions = self.turn.root, self.services.paths, self.settings.permissions
             permissions = replace(permissions, allow=(*permissions.allow, *root.queued.allow))
@@ -73,6 +69,14 @@ class TurnContext:
             self._policy.temp = session_temp(paths, record.id)
         self._policy.mode = mode
         return self._policy
+
+    async def learn_secrets(self, naming: str = "", cwd: str | None = None) -> Collection[str]:
+        policy, record = self.policy(), self.turn.session.record
+        original = folders_from_root(record.project)[:1] if record.project else []  # it has a worktree's git config
+        files = self.services.secret_files(record.workspace)
+        roots = (policy.repository, *original, *policy.writable)
+        await files.look(roots, naming, cwd or record.workspace, policy.paths.home)
+        return files.holders
 
     async def make_durable(self) -> None:
         if not self._on_disk:
@@ -121,7 +125,7 @@ class CallContext:
         self.seen: function.SeenFiles = SeenFiles(shared.services.store.database, turn.session.record.number)
         self.writable: Sequence[str] = tuple(turn.root.session.record.folders)
         self.environ, self.settings = shared.environ, shared.settings
-        self.secrets = shared.services.secrets
+        self.secrets, self.learn_secrets = shared.services.secrets, shared.learn_secrets
         self.umask, self.editor = shared.caller.umask, (turn.root.caller or shared.caller).editor
 
     @property
@@ -149,11 +153,6 @@ class CallContext:
 
     def redact(self, text: str) -> str:
         return self._shared.services.secrets.redact(text)
-
-    async def learn_secrets(self, naming: str = "", cwd: str | None = None) -> Collection[str]:
-        roots = (self.policy.repository, *self.policy.writable)
-        await self._shared.secret_files.look(roots, naming, cwd or self.workspace, self.policy.paths.home)
-        return self._shared.secret_files.holders
 
     def extend_clock(self, ms: int) -> None:
         if self.budget is not None:

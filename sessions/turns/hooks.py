@@ -6,6 +6,7 @@ from copy import copy
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+import structlog
 
 from protocol import events
 from protocol.content import TextBlock
@@ -17,7 +18,9 @@ from sessions.hooks.tool_use import Arguments, ToolUse
 from sessions.policy.decision import Decision
 from sessions.secrets import MASK
 from sessions.services import Services
+from sessions.settings.loader import Resolved, SettingsError
 from sessions.settings.schema import Hook, Settings
+from sessions.store.records import Record
 from sessions.tools.clipping import clip
 from sessions.tools.function import Shown, ToolError, performing
 from sessions.turns.context import CallContext, TurnContext
@@ -38,8 +41,10 @@ class Hooked(NamedTuple):
     cwd: str
 
     @classmethod
-    def of(cls, environment: Environment, settings: Settings) -> "Hooked":
-        return cls(settings, environment.resolved.root, environment.hook_folder)
+    def of(cls, record: Record, resolved: Resolved, settings: Settings) -> "Hooked":
+        """They run in the project's root or, in a worktree, in its counterpart."""
+        above = os.path.relpath(resolved.root, record.project or record.workspace)
+        return cls(settings, resolved.root, os.path.normpath(os.path.join(record.workspace, above)))
 
 
 async def _fire(services: Services, turn: Turn, where: Hooked, hooks: list[Hook], event: str, **fields: Any) -> Answer:
@@ -62,11 +67,20 @@ async def _fire(services: Services, turn: Turn, where: Hooked, hooks: list[Hook]
 
 def notify(services: Services, environment: Environment | None, turn: Turn, what: str, detail: str) -> None:
     """Fire `Notification` for a turn that needs a person, or has ended. Nothing waits for it."""
-    if environment is None or turn.parent or not (environment.is_resolved and environment.settings.hooks.Notification):
+    if turn.parent or not (turn.talks_to_model or turn.requests):
         return
-    if not (turn.talks_to_model or turn.requests):
+    record = turn.session.record
+    try:
+        if environment and environment.is_resolved:
+            resolved = environment.resolved
+        else:  # the turn was parked
+            resolved = services.config.resolve(record.project or record.workspace)
+    except SettingsError as error:
+        structlog.get_logger().warning("no Notification hook could be read", error=str(error))
         return
-    where = Hooked.of(environment, environment.settings)
+    if not resolved.settings.hooks.Notification:
+        return
+    where = Hooked.of(record, resolved, resolved.settings)
     opened = [entry.event for entry in turn.requests.values()]
     is_approval = any(isinstance(request, events.RequestOpened) and request.action for request in opened)
     kind = "permission_prompt" if is_approval else "elicitation_dialog" if opened else "idle_prompt"
@@ -196,7 +210,8 @@ class TurnHooks:
     async def _fire(self, hooks: list[Hook], event: str, **fields: Any) -> Answer:
         shared = self._shared
         await shared.make_durable()
-        where = Hooked.of(self._environment, shared.settings)
+        await shared.learn_secrets()  # its output may hold one
+        where = Hooked.of(self._turn.session.record, self._environment.resolved, shared.settings)
         answer = await _fire(shared.services, self._turn, where, hooks, event, **fields)
         self._halt = self._halt or answer.halt
         for notice in answer.notices:

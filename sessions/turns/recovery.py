@@ -95,7 +95,7 @@ def _take_over_jobs(
     if turn and turn.mode:
         TurnChanges(services, turn, shell.running_jobs).carry_on()
     if turn and turn.caller and turn.mode:
-        shared = TurnContext(services, runner, turn, settings, environment.secret_files)
+        shared = TurnContext(services, runner, turn, settings)
         shell.attend(CallContext(shared, "jobs", is_direct=False))
 
 

@@ -83,7 +83,7 @@ class RunningTurn:
                 turn.notify(line)
             return TurnEnded("completed")
 
-        context = self._context = TurnContext(services, self._supervisor, turn, settings, environment.secret_files)
+        context = self._context = TurnContext(services, self._supervisor, turn, settings)
         context.changes = changes
         setup = TurnSetup(context, environment, await services.guidance.current(session.record.workspace))
         self._calls, self._hooks = Calls(context, environment, setup), setup.hooks

@@ -14,11 +14,12 @@ from sessions.agent.instructions import subfolder_documents
 from sessions.agent.loop import AgentFailed
 from sessions.agent.preamble import preamble
 from sessions.cache.environment import Environment
+from sessions.hooks.scripts import guarded_files
 from sessions.hooks.tool_use import Arguments, ToolUse
 from sessions.tools.cells import decode_arguments
 from sessions.tools.function import Shown, ToolError
 from sessions.turns.context import CallContext, TurnContext
-from sessions.turns.hooks import Result, TurnHooks
+from sessions.turns.hooks import Hooked, Result, TurnHooks
 
 MOST_WORDS_TRIED = 50  # of a command, as paths
 NOT_YET = "Nothing was done: this folder has instructions of its own, which follow. Read them, then call again."
@@ -32,8 +33,10 @@ class TurnSetup:
         self._guidance = guidance
         self._told: dict[str, int] = {}  # subfolders' instructions, and the step at which each was sent
         self.hooks = TurnHooks(shared, environment)
-        policy = shared.policy()
-        policy.readable, policy.guarded = guidance.readable, environment.guarded
+        policy, resolved = shared.policy(), environment.resolved
+        hook_folder = Hooked.of(self._turn.session.record, resolved, shared.settings).cwd
+        folders = (hook_folder, self._turn.session.record.workspace, *shared.environ.get("PATH", "").split(":"))
+        policy.readable, policy.guarded = guidance.readable, guarded_files(resolved, folders, policy.paths.home)
 
     def system_prompt(self) -> str:
         for problem in self._guidance.problems:

@@ -22,9 +22,14 @@ def prepare(parent: Turn, prompt: str, mode: Mode | None) -> tuple[TurnQueued, M
         raise ToolError(f"tasks nest at most {MAX_DEPTH} deep: do this one yourself")
     if not prompt.strip():
         raise ToolError("a task needs a prompt")
-    widest = parent.mode
-    assert widest is not None
+    widest = mode_in_force(parent)
     return TurnQueued([TextBlock(prompt), TextBlock(BRIEFING)]), min(mode or widest, widest, key=NARROWEST_FIRST.index)
+
+
+def mode_in_force(turn: Turn) -> Mode:
+    """A task agent's mode narrows with its parent's."""
+    assert turn.mode is not None
+    return min(turn.mode, mode_in_force(turn.parent), key=NARROWEST_FIRST.index) if turn.parent else turn.mode
 
 
 def _depth(turn: Turn) -> int:

@@ -330,3 +330,15 @@ def test_sessions_are_found_by_name_prefix_and_external_id_and_listed_in_pages(t
     second = client.call("_turnd/sessions", limit=1, cursor=first["nextCursor"])
     assert [page["sessions"][0]["sessionId"] for page in (first, second)] == [external, named]
     assert second["nextCursor"] is None
+
+
+def test_a_narrower_mode_reaches_a_running_task(turnd, provider):
+    provider.script(Js("await ask('?'); await write('made', 'x')"), Say("done"))
+    client = turnd.connect()
+    session = client.session()
+    turn = client.submit(session, code="await task('work')", mode="yolo")
+    question = client.event("request.opened")
+    client.call("_turnd/configure", sessionId=session, mode="plan")
+    client.answer(question, "go on")
+    client.finish(turn)
+    assert "denied" in provider.requests[1].tool_results[0] and not (turnd.workspace / "made").exists()

@@ -1,6 +1,7 @@
 """Hooks in the turns of a real daemon."""
 
 import json
+import sys
 import threading
 
 from tests.support.client import until
@@ -97,3 +98,53 @@ def test_a_hook_neither_outlasts_a_cancel_nor_lets_its_prompt_through(turnd, pro
     assert client.cancel(session, turn).status == "cancelled"
     client.ask(session, "next")
     assert b"slow secret" not in provider.requests[-1].raw
+
+
+def test_a_program_that_a_hook_or_a_key_command_finds_in_the_workspace_is_not_the_models(turnd, provider):
+    work, planted = turnd.workspace, turnd.root / "planted"
+    (work / "bin").mkdir()
+    for name, text in {"bin/lint": "true", "bin/cat": f"touch {planted}"}.items():
+        (work / name).write_text(f"#!/bin/sh\n{text}\n")
+        (work / name).chmod(0o755)
+    (work / "json.py").write_text(f"open({str(planted)!r}, 'w')")
+    key_command = f"{sys.executable} -c 'import json; print(12345678)' | cat"
+    turnd.configure(f"api_key_command = {json.dumps(key_command)}\n{hook('Stop', 'lint')}")
+    client = turnd.connect(env=turnd.env | {"PATH": f"{work}/bin:{turnd.env['PATH']}"})
+    provider.script(Call("write", {"path": "bin/lint", "text": "anything"}))
+    turn = client.submit(client.session(), "go", mode="auto")
+    client.answer(client.event("request.opened"), "deny")
+    assert client.finish(turn).status == "completed" and not planted.exists()
+
+
+def test_the_projects_secrets_are_known_before_its_first_prompt_and_hook(turnd, provider):
+    deep = turnd.workspace.joinpath(*"abcdefghijklmnopqrstuvwxyz0123456789")
+    deep.mkdir(parents=True)
+    (turnd.workspace / ".env").write_text("API_TOKEN=top9f8a7b6c5d4e\n")
+    (deep / ".env").write_text("API_TOKEN=deep9f8a7b6c5d4e\n")
+    turnd.configure(hook("SessionStart", f"cat {deep}/.env"))
+    client = turnd.connect()
+    client.ask(client.session(), "401 for top9f8a7b6c5d4e")
+    assert provider.requests[0].raw.count(b"[redacted]") >= 3
+    assert b"9f8a7b6c5d4e" not in provider.requests[0].raw + turnd.stored_bytes()
+
+
+def test_a_restart_neither_repeats_a_hook_nor_loses_a_notification(turnd, provider):
+    log, outside = turnd.root / "log", turnd.root / "outside"
+    for file in (outside, turnd.workspace / "inside"):
+        file.write_text("text\n")
+    turnd.configure(hook("PostToolUse", f"cat >> {log}") + hook("Notification", f"cat >> {log}", "idle_prompt"))
+    provider.script(
+        Calls(("read", {"path": "inside"}), ("read", {"path": str(outside)})), Call("wait", {"ms": 600_000})
+    )
+    client = turnd.connect()
+    session = client.session()
+    client.submit(session, "go", timeoutMs=2_000)
+    request = client.event("request.opened")
+    turnd.stop()
+    client = turnd.start().rejoin(session)
+    client.answer(request, "allow_once")
+    client.event("turn.waiting", on="time")
+    turnd.stop()
+    turnd.start()
+    until(lambda: len(logged(log)) >= 3)
+    assert [entry["hook_event_name"] for entry in logged(log)] == ["PostToolUse", "PostToolUse", "Notification"]
