@@ -120,7 +120,7 @@ def test_stop_ends_jobs_and_keeps_no_environment(turnd, provider, when):
     if when == "alone":
         assert f"turnd attach {session}" in turnd.cli("restart").stderr
         assert {(item["state"], item["needsClient"]) for item in as_json(turnd, "inbox")} == {("waiting", True)}
-        assert "needs its client" in turnd.cli("wait", "--timeout", "1ms", session, env={"A_KEY": "another"}).stderr
+        assert "needs its client" in turnd.cli("wait", "--timeout", "1s", session, env={"A_KEY": "another"}).stderr
         back = turnd.connect(env=turnd.env)
         back.call("_turnd/attach", sessionId=session, after=0)
         back.submit(session, "wake up", delivery="steer")

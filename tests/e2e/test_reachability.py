@@ -5,13 +5,13 @@ import resource
 import shutil
 import signal
 import subprocess
-import threading
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
-from tests.e2e.test_handover import SLEEPER
+from tests.e2e.test_handover import AFTER_GO
 from tests.e2e.test_systemd import Login
 from tests.support.client import PATIENCE_S, Refused, until
 from tests.support.commands import succeed
@@ -73,19 +73,21 @@ def test_a_daemon_whose_files_are_removed_serves_on_and_hands_its_turns_to_a_new
 
 
 def test_a_pause_of_the_daemon_times_out_no_command_or_stream_that_went_on(turnd, provider):
-    turnd.configure("[provider_timeouts]\nidle_ms = 1000")
-    hold = threading.Event()
-    provider.script(Say(*"abcdefghijklmnopqrst", gap=0.1, hold=hold))
+    turnd.configure("[provider_timeouts]\nidle_ms = 1500")
+    provider.script(Say(*"a" * 30, gap=0.1))
     client = turnd.connect()
     running, streaming = client.session(), client.session()
-    code = f"(await sh('{SLEEPER}', {{timeoutMs: 1000}})).code".replace("exec sleep 600", "sleep 0.5")
-    command = client.submit(running, code=code, mode="yolo")
-    until((turnd.workspace / "pid").exists)
+    client.eval(running, "await sh('true')", mode="yolo")
     stream = client.submit(streaming, "talk")
     client.event("text")
+    code = f"(await sh('touch began; {AFTER_GO}', {{timeoutMs: 1500}})).code"
+    command = client.submit(running, code=code, mode="yolo")
+    until((turnd.workspace / "began").exists)
+    until(lambda: psutil.Process(turnd.process.pid).status() == psutil.STATUS_SLEEPING)
     turnd.process.send_signal(signal.SIGSTOP)
-    time.sleep(1.6)
-    hold.set()
+    time.sleep(2)
+    (turnd.workspace / "go").touch()
+    time.sleep(0.1)
     turnd.process.send_signal(signal.SIGCONT)
     assert client.finish(command).output == "0"
     assert (client.finish(stream).status, len(provider.requests)) == ("completed", 1)
