@@ -29,7 +29,7 @@ CROWD = 8  # streams
 PROMPT_READS = 4  # of each response
 REST_PER_STREAM = 0.0016
 LONGEST_REST = 0.15
-TICK_SECONDS = 0.01  # rests end on a tick, so that one wake-up serves several streams
+TICK_SECONDS = 0.025  # rests end on a tick, so that one wake-up serves several streams
 BEHIND_BYTES = 16 << 10
 
 
