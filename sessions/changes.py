@@ -5,6 +5,7 @@ import stat
 import zlib
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import TypeVar
 
 import trio
@@ -19,12 +20,14 @@ from sessions.registry import Registry, normal_workspace
 from sessions.services import Services
 from sessions.session import Session
 from sessions.store.records import Record
+from sessions.turns.changes import learn_secrets
 from sessions.turns.runner import Runner
-from sessions.workspace import disk
+from sessions.workspace import disk, worktrees
 from sessions.workspace.history import History, Restored
 from sessions.workspace.ledger import Ledger
 from sessions.workspace.patch import patch
 from sessions.workspace.path_locks import EVERYWHERE
+from sessions.workspace.repository import folders_from_root
 from sessions.workspace.spans import Owner
 from sessions.workspace.versions import Change, Version, digest_of
 
@@ -39,6 +42,7 @@ class Changes:
     def __init__(self, services: Services, registry: Registry, cache: Cache, runner: Runner) -> None:
         self._services, self._registry, self._cache, self._runner = services, registry, cache, runner
         self._store, self._checkpoints, self._worktrees = services.store, services.checkpoints, services.worktrees
+        self._checkpoints.learn_secrets = partial(learn_secrets, services)
         if self._checkpoints.exists:
             services.spawn(self._recover)
 
@@ -71,6 +75,7 @@ class Changes:
                 self._services.secrets.redact(text), history.stats(workspace, seq, most=None), notes + history.gaps(seq)
             )
 
+        await self._learn_secrets(session.record)
         await self._adopt_format_1(session.record)
         return await self._checkpoints.attempt(workspace, describe)
 
@@ -83,6 +88,21 @@ class Changes:
             )
             await self._refresh_files(fork)
 
+    async def move(self, record: Record, old: str, new: str) -> None:
+        """Before a session goes to another folder: if that is its old one, moved, its checkpoints follow."""
+
+        def follow(ledger: Ledger) -> None:
+            source, target = os.fsencode(old), os.fsencode(new)
+            if worktree := worktrees.find(ledger, os.fsencode(record.workspace)):
+                target = os.fsencode(next(iter(folders_from_root(new)), new))
+                source = os.path.normpath(os.path.join(source, os.path.relpath(target, os.fsencode(new))))
+                worktrees.follow_checkout(ledger, worktree, target)
+            with ledger.transaction():
+                ledger.move_steps(record.id, source, target)
+
+        if self._checkpoints.exists and (not os.path.isdir(old) or os.path.realpath(old) == new):
+            await self._checkpoints.attempt(EVERYWHERE, follow)
+
     # Worktrees
 
     async def open_in_worktree(self, wanted: Open) -> tuple[Session, bool]:
@@ -91,6 +111,7 @@ class Changes:
             if session.record.project is None:
                 raise RpcError(REFUSED, "that session has no worktree: only a new session can be given one")
             return session, False
+        await learn_secrets(self._services, os.fsencode(project))
         copy = self._services.config.resolve(project).settings.worktree.copy
         with trio.CancelScope(shield=True):
             workspace = await self._worktrees.create(project, wanted.session, copy)
@@ -104,6 +125,7 @@ class Changes:
         if session.record.project is None:
             raise RpcError(REFUSED, "this session has no worktree: its changes are in the checkout already")
         async with self.between_turns(session):
+            await self._learn_secrets(session.record)
             owner = Owner(session.id, session.log.seq)
             return await self._worktrees.merge(session.record.workspace, owner, "merge", markers=markers)
 
@@ -164,7 +186,13 @@ class Changes:
             with trio.CancelScope(shield=True):  # a client that leaves must not keep the model from being told
                 yield environment
 
+    async def _learn_secrets(self, record: Record) -> None:
+        """No turn may have run since the daemon started."""
+        for folder in filter(None, (record.workspace, record.project)):
+            await learn_secrets(self._services, os.fsencode(folder))
+
     async def _restore(self, session: Session, verb: Callable[[History], Restored]) -> Restored:
+        await self._learn_secrets(session.record)
         await self._adopt_format_1(session.record)
         restored = await self._with_history(session, EVERYWHERE, verb)
         await self._refresh_files(session)

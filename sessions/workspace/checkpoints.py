@@ -7,12 +7,13 @@ Invariants:
 """
 
 import os
+import re
 import shutil
 import sqlite3
 import stat
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TypeVar
@@ -21,12 +22,12 @@ import msgspec
 import structlog
 import trio
 
-from sessions.workspace import disk
+from sessions.workspace import disk, worktrees
 from sessions.workspace.git import GitError
 from sessions.workspace.ledger import Ledger, decode_changes, encode
 from sessions.workspace.path_locks import EVERYWHERE, PathLocks
 from sessions.workspace.restoring import carry_out
-from sessions.workspace.spans import Owner, Span, attribute, note_doubt
+from sessions.workspace.spans import Owner, Span, attribute, is_in_inner_tree, note_doubt
 from sessions.workspace.tree import TooLarge
 from sessions.workspace.trees import Secrets, Trees
 from sessions.workspace.versions import Change, Version, digest_of, is_within
@@ -36,6 +37,7 @@ T = TypeVar("T")
 MOST_HISTORY_BYTES = 2 << 30
 TIDY_EVERY_S = 60
 HEARTBEAT_S = 0.1  # how closely the next daemon can tell when this one died
+COMMITS = re.compile(rb"\bgit\s[^;&|\n]{0,200}\bcommit\b")
 TROUBLE = (OSError, sqlite3.Error, TooLarge)
 
 
@@ -63,6 +65,7 @@ class Checkpoints:
         self._spans: list[Span] = []
         self._changed: set[Owner] = set()
         self._writing: dict[bytes, tuple[Span, trio.Event]] = {}
+        self.learn_secrets: Callable[[bytes], Awaitable[None]] | None = None  # of a path, before a recovery reads it
         self.recovered: set[str] = set()  # the sessions whose work a killed daemon had left half done
         self.carried_on: set[Owner] = set()  # the turns whose jobs outlived the last daemon; filled before any work
         self._is_beating = self._is_tidying = False
@@ -79,13 +82,13 @@ class Checkpoints:
                     total += file.stat().st_size
         return total
 
-    def secret_files(self, root: bytes) -> Collection[bytes]:
+    def unkept_files(self, root: bytes) -> Collection[bytes]:
         return scanned.secret_files if (scanned := self._trees.get(root)) else ()
 
-    async def job_span_of(self, owner: Owner) -> Span | None:
+    async def job_spans_of(self, owner: Owner) -> list[Span]:
         if owner in self.carried_on and self.exists:
             await self._opened()
-        return next((span for span in self._spans[:] if span.owner == owner and span.in_background), None)
+        return [span for span in self._spans[:] if span.owner == owner and span.in_background]
 
     def give_news(self, owner: Owner) -> None:
         self._changed.add(owner)
@@ -175,13 +178,17 @@ class Checkpoints:
             else:
                 self._read_before(ledger, span, unsaved)
         except TROUBLE as error:
-            self._note_gap(ledger, span.owner, error)
+            if not (span.is_added and isinstance(error, TooLarge)):  # or each turn would seem to have changed files
+                self._note_gap(ledger, span.owner, error)
             raise
         self._enter(ledger, span)
 
     def _enter(self, ledger: Ledger, span: Span) -> None:
         if span.is_tree:
             ledger.run("INSERT OR IGNORE INTO tree_users VALUES (?, ?)", span.path, span.owner.session)
+        if COMMITS.search(span.command):
+            step = ledger.turn_step(span.owner.session, span.owner.seq)
+            ledger.run("UPDATE steps SET commits = 1 WHERE number = ?", step)
         kept = span.unsaved or span.before
         span.number = ledger.insert("INSERT INTO spans VALUES (NULL, ?, ?)", encode(span), kept and kept.digest)
         self._spans.append(span)
@@ -230,7 +237,9 @@ class Checkpoints:
         if changes:
             with ledger.transaction():
                 self._record(ledger, span.owner, changes)
+                worktrees.note_written(ledger, span.path, span.before, self.holds_secret)
                 ledger.run("DELETE FROM spans WHERE number = ?", span.number)
+            span.number = 0  # another span may get the same
 
     def _record(self, ledger: Ledger, owner: Owner, changes: Sequence[Change]) -> None:
         ledger.record(ledger.turn_step(owner.session, owner.seq), changes)
@@ -265,15 +274,16 @@ class Checkpoints:
             scanned = self._trees.open(ledger, root)
             is_cancellable = not (scanned.was_scanned or owners)  # only a first scan takes long
             changes: dict[Owner, list[Change]] = defaultdict(list)
-            for found in scanned.scan(
-                bool(owners), trio.from_thread.check_cancelled if is_cancellable else lambda: None
-            ):
+            since_ns = min((span.since_ns for span in spans if span.owner in owners), default=0)
+            check = trio.from_thread.check_cancelled if is_cancellable else lambda: None
+            for found in scanned.scan(bool(owners), check, since_ns):
                 note_doubt(found.change.path, spans if owners else ())
                 is_late = bool(died_ns) and found.at_ns > died_ns
                 for owner, change in attribute(found.change, spans, is_late).items():
                     if is_late and found.at_ns > died_ns + 3 * HEARTBEAT_S * 1e9:  # its command was dead by then
                         change = msgspec.structs.replace(change, sure=False)
-                    if owner in owners and change.path not in leaving_out:
+                    is_left_out = change.path in leaving_out or is_in_inner_tree(change.path, root, owner, spans)
+                    if owner in owners and not is_left_out:
                         changes[owner].append(ledger.keep_for(change, scanned.load))
             if scanned.is_unsaved:
                 with ledger.transaction():
@@ -296,6 +306,9 @@ class Checkpoints:
         for number, encoded in ledger.run("SELECT number, span FROM spans"):
             spans.append(msgspec.structs.replace(msgspec.msgpack.decode(encoded, type=Span), number=number))
         died_ns = os.stat(self._heartbeat).st_mtime_ns if os.path.exists(self._heartbeat) else 1
+        for path in {span.path for span in spans}:
+            if self.learn_secrets:
+                trio.from_thread.run(self.learn_secrets, path)
         living = [span for span in spans if span.in_background and span.owner in self.carried_on]
         dead = [span for span in spans if span not in living]
         for root in {span.path for span in spans if span.is_tree}:

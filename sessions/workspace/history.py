@@ -11,11 +11,13 @@ from msgspec.structs import replace
 from protocol.events import FileStat
 from sessions.workspace.checkpoints import Checkpoints, Refusal
 from sessions.workspace.ledger import EXPIRED, Ledger, Step, decode_changes, encode
+from sessions.workspace.repository import folders_from_root
 from sessions.workspace.restoring import Plan, carry_out, merge_text, notes_on
-from sessions.workspace.versions import WHY_NO_COPY, Change, Version, digest_of, named, shown
+from sessions.workspace.versions import WHY_NO_COPY, Change, Version, digest_of, is_within, named, shown
 
 MOST_LISTED = 1_000
-NOT_SURE = "someone else may have changed it; redo, then undo with --force, takes it back too"
+WITH_FORCE = "; redo, then undo with --force, takes it back too"
+COMMITS_STAY = "Any commit that the turn made stays, so git shows the reversal as uncommitted changes."
 
 
 class Restored(Struct):
@@ -77,15 +79,18 @@ class History:
             raise Refusal(f"nothing was changed: {EXPIRED}")
         plan, flipped = Plan(self._ledger, self._checkpoints.holds_secret, "overwrite" if force else "refuse"), []
         left: dict[bytes, str] = {}
+        notes = [COMMITS_STAY] * (verb != "redo" and any(step.commits for step in steps))
         for step in steps:
             due, skipped = [], []
             for change in (change.reversed() for change in reversed(self._ledger.changes(step.number))):
-                if change.gap or not (change.sure or force):
+                if why := _why_left(change, plan, force):
                     skipped.append(change)
                     if verb != "redo" and (change.gap == "git" or _matters(change.reversed())):
-                        left[change.path] = WHY_NO_COPY[change.gap] if change.gap else NOT_SURE
-                else:
-                    due.append(change)
+                        left[change.path] = why
+                    continue
+                due.append(change)
+                if gap := plan.gap_at(change.path):
+                    notes.append(f"Redo cannot bring back what {shown(change.path)} was: {WHY_NO_COPY[gap]}.")
             flipped.append((step, skipped + plan.add(due)))
         if plan.conflicts:
             remedy = "" if force else "; --force overwrites them, and can be taken back too"
@@ -105,7 +110,7 @@ class History:
                     self._ledger.flip(step, doubted, undone)
         gaps = dict.fromkeys(step.gap for step in steps if step.gap and verb != "redo")
         done = (change for change in plan.changes if change.path not in failed)
-        return Restored(files_of(done), [*notes_on(left | failed), *gaps])
+        return Restored(files_of(done), [*notes_on(left | failed), *gaps, *notes])
 
     def _turns(self, seq: int | None = None) -> list[Step]:
         """The one with this seq, or all that are not undone."""
@@ -154,8 +159,26 @@ class History:
 
 
 def relative(path: bytes, workspace: bytes) -> str:
-    """A path outside the workspace stays absolute."""
-    return shown(path.removeprefix(os.path.join(workspace, b"")))
+    """A path outside both the workspace and its repository stays absolute."""
+    if is_within(path, workspace):
+        return shown(path.removeprefix(os.path.join(workspace, b"")))
+    repository = folders_from_root(os.fsdecode(workspace))[:1]
+    return shown(
+        os.path.relpath(path, workspace) if repository and is_within(path, os.fsencode(repository[0])) else path
+    )
+
+
+def _why_left(change: Change, plan: Plan, force: bool) -> str | None:
+    base, wanted = change.before, change.after
+    if wanted and wanted.gap:
+        return WHY_NO_COPY[wanted.gap]
+    now = plan.gap_at(change.path)
+    if not (gap := now or change.gap):
+        return None if change.sure or force else f"someone else may have changed it{WITH_FORCE}"
+    is_kept_for_redo = not now and gap == "ignored" and base is not None and not base.is_folder
+    if is_kept_for_redo or (wanted and wanted.has_content):
+        return None if force else WHY_NO_COPY[gap] + WITH_FORCE
+    return WHY_NO_COPY[gap]
 
 
 def _matters(change: Change) -> bool:

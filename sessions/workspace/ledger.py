@@ -15,7 +15,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from sessions.workspace.versions import Change, Version, count_lines
+from sessions.workspace.versions import Change, Version, count_lines, is_within
 
 SCHEMA = """
 CREATE TABLE contents (digest BLOB NOT NULL UNIQUE, body BLOB NOT NULL);  -- zlib
@@ -25,7 +25,8 @@ CREATE TABLE contents (digest BLOB NOT NULL UNIQUE, body BLOB NOT NULL);  -- zli
 CREATE TABLE steps (
     number INTEGER PRIMARY KEY AUTOINCREMENT, session TEXT NOT NULL, seq INTEGER NOT NULL, kind TEXT NOT NULL,
     undone INTEGER NOT NULL DEFAULT 0,  -- rises with each undo; the steps of one rewind share it
-    gap TEXT  -- why its changes are not all known
+    gap TEXT,  -- why its changes are not all known
+    commits INTEGER NOT NULL DEFAULT 0  -- it ran `git commit`
 );
 CREATE INDEX steps_by_session ON steps (session, seq);
 CREATE TABLE changes (
@@ -48,7 +49,7 @@ CREATE TABLE bases (
     worktree BLOB NOT NULL REFERENCES worktrees ON DELETE CASCADE, step INTEGER, path BLOB NOT NULL,
     base BLOB NOT NULL, digest BLOB
 );
-CREATE INDEX bases_by_worktree ON bases (worktree);
+CREATE INDEX bases_by_worktree ON bases (worktree, path);
 PRAGMA user_version = 1;
 """
 UNUSED_CONTENTS = """
@@ -71,6 +72,7 @@ class Step(Struct, frozen=True):
     kind: Literal["turn", "merge"]
     undone: int
     gap: str | None
+    commits: int
 
 
 class Ledger:
@@ -156,7 +158,7 @@ class Ledger:
         return [Step(*row) for row in self.run("SELECT * FROM steps WHERE session = ? ORDER BY seq, number", session)]
 
     def add_step(self, session: str, seq: int, kind: str) -> int:
-        return self.insert("INSERT INTO steps VALUES (NULL, ?, ?, ?, 0, NULL)", session, seq, kind)
+        return self.insert("INSERT INTO steps (session, seq, kind) VALUES (?, ?, ?)", session, seq, kind)
 
     def turn_step(self, session: str, seq: int) -> int:
         rows = self.run("SELECT number FROM steps WHERE session = ? AND seq = ? AND kind = 'turn'", session, seq)
@@ -194,6 +196,16 @@ class Ledger:
             changes = [Change(c.path, c.before, c.after, c.sure or c.path in paths) for c in self.changes(step)]
             self.run("DELETE FROM changes WHERE step = ?", step)
             self.record(step, changes)
+
+    def move_steps(self, session: str, old: bytes, new: bytes) -> None:
+        for step in self.steps(session):
+            changes = [
+                msgspec.structs.replace(change, path=new + change.path[len(old) :])
+                if is_within(change.path, old)
+                else change
+                for change in self.changes(step.number)
+            ]
+            self.flip(step, changes, step.undone)
 
     def copy_steps(self, source: str, copy: str, before_seq: int) -> None:
         with self.transaction():

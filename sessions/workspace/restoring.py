@@ -15,7 +15,7 @@ from typing import Literal
 from sessions.workspace import disk
 from sessions.workspace.git import GitError, git
 from sessions.workspace.ledger import Ledger
-from sessions.workspace.versions import Change, Version, digest_of, is_binary, shown
+from sessions.workspace.versions import Change, Gap, Version, digest_of, is_binary, shown
 
 NEW_FOLDER = stat.S_IFDIR | 0o755
 LABELS = ("-L", "checkout", "-L", "base", "-L", "session")
@@ -92,6 +92,10 @@ class Plan:
             self._planned[path] = self._found[path] if _is_folder(self._found[path]) else Version(NEW_FOLDER)
         return [Change(path, None, self._planned[path]) for path in missing]
 
+    def gap_at(self, path: bytes) -> Gap | None:
+        """Why what is there now could not be kept, if it were overwritten."""
+        return now.gap if (now := self._now(path)) else None
+
     def _now(self, path: bytes) -> Version | None:
         if path not in self._found:
             version, content = disk.read(path, self._holds_secret)
@@ -114,7 +118,7 @@ class Plan:
             return current
         if current is None and _is_folder(base) and _is_folder(wanted):
             return None
-        if self._on_conflict == "refuse" or (current and current.gap):
+        if self._on_conflict == "refuse" or (self._on_conflict == "mark" and current and current.gap):
             self.conflicts.append(change.path)
             return current
         if self._on_conflict == "mark" and current and wanted and (marked := self._marked(base, current, wanted)):

@@ -30,6 +30,8 @@ class Span(Struct, dict=True, eq=False):
     path: bytes
     is_tree: bool
     command: bytes = b""
+    since_ns: int = 0  # when its turn began
+    is_added: bool = False  # a tree beside the workspace
     in_background: bool = False  # a job runs, while the user may well be editing
     before: Version | None = None  # of a single file, as are the next two
     unsaved: Version | None = None  # the text in an editor that the write starts from
@@ -53,6 +55,12 @@ class Span(Struct, dict=True, eq=False):
         # What a server is told to run is what the user edits, so of a job only the redirections tell.
         words = re.findall(rb""">\s*['"]?(%s)""" % WORD if self.in_background else WORD, self.command)
         return [os.path.normpath(word).removeprefix(self.path + b"/") for word in words[:MOST_WORDS]]
+
+
+def is_in_inner_tree(path: bytes, root: bytes, owner: Owner, spans: Iterable[Span]) -> bool:
+    """An added folder may hold the workspace, whose own tree records its changes."""
+    inner = (span for span in spans if span.is_tree and span.owner == owner and not is_within(root, span.path))
+    return any(span.covers(path) for span in inner)
 
 
 def note_doubt(path: bytes, spans: Iterable[Span]) -> None:

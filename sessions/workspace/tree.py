@@ -16,6 +16,7 @@ import msgspec
 from msgspec import Struct
 
 from sessions.workspace import disk
+from sessions.workspace.births import sole_birth_ns
 from sessions.workspace.ignores import Ignores
 from sessions.workspace.ledger import Ledger, encode
 from sessions.workspace.survey import Survey
@@ -32,9 +33,7 @@ UNSETTLED = 0  # the stamp of a file that must be read again at the next scan
 
 class TooLarge(Exception):
     def __init__(self) -> None:
-        super().__init__(
-            f"the workspace has over {MOST_FILES:,} files or {MOST_BYTES >> 30} GiB that git does not ignore"
-        )
+        super().__init__(f"the folder has over {MOST_FILES:,} files or {MOST_BYTES >> 30} GiB that git does not ignore")
 
 
 class Entry(Struct, array_like=True, gc=False):
@@ -42,11 +41,13 @@ class Entry(Struct, array_like=True, gc=False):
     stamp: int = UNSETTLED
     offset: int = 0  # of its copy
     size: int = 0
+    inode: int = 0
 
 
 class Found(Struct, gc=False):
     change: Change
     at_ns: int  # when it happened, at the latest
+    inode: int
 
 
 Entries = dict[bytes, Entry]
@@ -87,7 +88,7 @@ class Tree:
         for path, entries in self._folders.items():
             for name, entry in entries.items():
                 if entry.version.gap == "secret":
-                    entry.stamp, self.secret_files = UNSETTLED, self.secret_files | {os.path.join(path, name)}
+                    self.secret_files |= {os.path.join(path, name)}
                 self._files, self._bytes = self._files + 1, self._bytes + entry.size
                 if entry.offset + entry.size > self._end:  # a power cut took its copy
                     entry.stamp, entry.offset = UNSETTLED, -1
@@ -99,6 +100,7 @@ class Tree:
         self._linked: set[tuple[bytes, bytes]] = set()  # a write through another name makes no event here
         self._unsaved: set[bytes] = set()
         self._found: list[Found] | None = None
+        self._old_inodes: set[int] = set()  # of what the last scan found changed or gone
         self._places: dict[bytes, Entry] = {}  # of the contents in what the last scan found
 
     @property
@@ -124,20 +126,16 @@ class Tree:
         with suppress(OSError):  # the disk is full; the copies are checked when they are read
             self._copies.close()
 
-    def skip_scan(self) -> bool:
-        """Whether a scan is sure to find nothing. If so, this counts as one. It takes microseconds."""
-        now_ns = time.time_ns()
+    def is_unchanged(self) -> bool:
+        """Whether a scan is sure to find nothing. It takes microseconds."""
         if not self._watch or self._watch.has_events() or self._linked or self._rules_changed:
             return False
-        if not (self._root_inode and self._root_inode == _inode_of(self.root) and self._ignores.is_untouched()):
-            return False
-        self._scanned_ns = now_ns
-        return True
+        return bool(self._root_inode) and self._root_inode == _inode_of(self.root) and self._ignores.is_untouched()
 
-    def scan(self, counts: bool, check_cancelled: Callable[[], None]) -> list[Found]:
+    def scan(self, counts: bool, check_cancelled: Callable[[], None], since_ns: int = 0) -> list[Found]:
         """Returns the changes if they count. After an exception, the tree is fit only to be closed."""
         self._found, self._places, self._check_cancelled = [] if counts else None, {}, check_cancelled
-        started_ns = time.time_ns()
+        started_ns, self._old_inodes = time.time_ns(), set()
         if not self._folders and self._survey().has_more_files_than(MOST_FILES):
             raise TooLarge
         touched = self._touched()
@@ -150,7 +148,7 @@ class Tree:
         if not counts and self._rules_changed:
             return self.scan(counts, check_cancelled)
         self._copies.flush()
-        found, self._found = self._without_moves_in(self._found or []), None
+        found, self._found = self._without_moves_in(self._found or [], since_ns), None
         self._scanned_ns = started_ns
         return found
 
@@ -164,10 +162,10 @@ class Tree:
         self._unsaved.clear()
 
     def load(self, version: Version) -> bytes | None:
-        """The content of a version that the last scan reported, unless it has been found to hold a secret since."""
+        """The content of what the last scan reported, even with a secret learnt since: it may be the only copy."""
         entry = self._places[version.digest]
         content = os.pread(self._copies.fileno(), entry.size, max(entry.offset, 0))
-        return content if digest_of(content) == version.digest and not self._holds_secret(content) else None
+        return content if digest_of(content) == version.digest else None
 
     def _survey(self) -> Survey:
         return Survey(self.root, self._own, self._ignores, self._check_cancelled)
@@ -269,10 +267,14 @@ class Tree:
             if is_ignored:
                 return Entry(Version(stat.S_IFDIR, gap="ignored") if is_folder else disk.uncopied(status, "ignored"))
         is_settled = not is_folder and disk.is_before(status.st_ctime_ns, time.time_ns())
+        if old and old.version == disk.uncopied(status, "secret"):  # this daemon may not have met the secret
+            return old
         version, content = disk.read_in(folder, name, status, self._holds_secret)
         if version is None:
             return None
-        entry = Entry(version, disk.stamp_of(status) if is_settled else UNSETTLED, self._end, len(content))
+        entry = Entry(
+            version, disk.stamp_of(status) if is_settled else UNSETTLED, self._end, len(content), status.st_ino
+        )
         if old and old.version.digest == version.digest and old.offset >= 0:
             entry.offset = old.offset
         else:
@@ -311,7 +313,8 @@ class Tree:
             self._rules_changed = True
         if self._found is not None:
             self._places |= {entry.version.digest: entry for entry in (new, old) if entry}
-            self._found.append(Found(Change(os.path.join(parent, name), before, after), at_ns))
+            self._found.append(Found(Change(os.path.join(parent, name), before, after), at_ns, new.inode if new else 0))
+            self._old_inodes.add(old.inode if old else 0)
 
     def _drop_all(self, folder: bytes, at_ns: int) -> None:
         if folder in self._folders:
@@ -320,11 +323,12 @@ class Tree:
             del self._folders[folder]
             self._unsaved.add(folder)
 
-    def _without_moves_in(self, found: list[Found]) -> list[Found]:
-        """An old file that turns up with a moved folder was not made by anyone, so deleting it would undo nothing."""
-        left = {each.change.before.digest for each in found if each.change.before}
+    def _without_moves_in(self, found: list[Found], since_ns: int) -> list[Found]:
+        """An older file that turns up was not made by anyone, and deleting it would leave it in neither place."""
         for each in found:
-            new = None if each.change.before else each.change.after
-            if new and new.has_content and new.digest not in left and disk.is_before(each.at_ns, self._scanned_ns):
-                each.change = Change(each.change.path, None, Version(new.mode, new.digest, "moved in"))
+            path, new = each.change.path, each.change.after
+            if not (new and new.has_content) or each.inode in self._old_inodes:
+                continue
+            if (born_ns := sole_birth_ns(path)) and disk.is_before(born_ns, since_ns):
+                each.change = Change(path, each.change.before, Version(new.mode, new.digest, "moved in"))
         return found

@@ -48,7 +48,7 @@ class Trees:
     def skip_scan(self, root: bytes) -> bool:
         """Whether neither `prepare` nor a scan has anything to do. It does not block."""
         tree = self._open.get(root)
-        if not (tree and self._checked.get(root, 0) == self._secrets.generation and tree.skip_scan()):
+        if not (tree and self._checked.get(root, 0) == self._secrets.generation and tree.is_unchanged()):
             return False
         self._used_at[root] = time.monotonic()
         return True

@@ -16,7 +16,7 @@ Gap = Literal["large", "secret", "ignored", "git", "unreadable", "moved in", "lo
 WHY_NO_COPY: dict[Gap, str] = {
     "large": f"it is over {LARGEST_FILE >> 20} MiB",
     "secret": "it held a credential",
-    "ignored": "git ignores it",
+    "ignored": f"git ignores it, and it is a folder or over {LARGEST_IGNORED_FILE >> 20} MiB",
     "git": "checkpoints do not cover git's own files",
     "unreadable": "it could not be read",
     "moved in": "it was moved here from a place that checkpoints do not cover",

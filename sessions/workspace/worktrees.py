@@ -102,6 +102,25 @@ def remove(ledger: Ledger, worktree: Worktree) -> None:
     ledger.run("DELETE FROM worktrees WHERE path = ?", worktree.path)
 
 
+def note_written(ledger: Ledger, path: bytes, before: Version | None, holds_secret: disk.HoldsSecret) -> None:
+    """A file that `write` or `edit` made is work, even if git ignores it."""
+    if (worktree := find(ledger, path)) is None:
+        return
+    name = os.path.relpath(path, worktree.path)
+    known = ledger.run("SELECT 1 FROM bases WHERE worktree = ? AND path = ?", worktree.path, name)
+    if not known and b".git" not in name.split(b"/"):
+        is_copy = before == disk.read(os.path.join(worktree.checkout, name), holds_secret)[0]
+        _save_base(ledger, worktree, None, name, Base(before if is_copy else None))
+
+
+def follow_checkout(ledger: Ledger, worktree: Worktree, checkout: bytes) -> None:
+    """The repository has moved."""
+    worktree.checkout = checkout
+    worktree.save(ledger)
+    with suppress(GitError):  # before 2.29 git cannot; merging does without
+        git(checkout, "worktree", "repair", worktree.path)
+
+
 def has_commits_left_behind(worktree: Worktree) -> bool:
     """Whether its branch has commits that are neither in its files nor in another branch."""
     branch = f"refs/heads/{worktree.branch}"

@@ -3,13 +3,14 @@
 import os
 import shutil
 import threading
+import time
 
 import pytest
 import trio
 import trio.testing
 
 from sessions.secrets import Secrets
-from sessions.workspace import checkpoints, disk, tree
+from sessions.workspace import checkpoints, disk, patch, tree
 from sessions.workspace.checkpoints import Checkpoints, Refusal, Uncovered
 from sessions.workspace.history import History
 from sessions.workspace.path_locks import EVERYWHERE
@@ -28,7 +29,7 @@ class Bench:
 
     async def turn(self, line):
         self.seq += 1
-        span = Span(Owner("session", self.seq), bytes(self.work), is_tree=True)
+        span = Span(Owner("session", self.seq), bytes(self.work), is_tree=True, since_ns=time.time_ns())
         try:
             await self.checkpoints.begin(span)
             shell(self.work, line)
@@ -83,7 +84,7 @@ async def test_a_copy_is_dropped_once_its_secret_is_known(bench):
     bench.secrets.add(TOKEN)
     await bench.turn("true")
     assert TOKEN.encode() not in bench.stored()
-    assert bench.checkpoints.secret_files(bytes(bench.work)) == {bytes(bench.work / "settings")}
+    assert bench.checkpoints.unkept_files(bytes(bench.work)) == {bytes(bench.work / "settings")}
 
 
 @pytest.mark.parametrize(("limit", "value", "most_read"), [("MOST_FILES", 39, 0), ("MOST_BYTES", 399, 10)])
@@ -94,7 +95,7 @@ async def test_a_workspace_past_a_limit_is_named_without_being_copied(bench, mon
     monkeypatch.setattr(tree, limit, value)
     monkeypatch.setattr(disk, "read_in", lambda *arguments: read.append(1) or read_in(*arguments))
     for _ in range(2):
-        with pytest.raises(Uncovered, match="the workspace has over"):
+        with pytest.raises(Uncovered, match="the folder has over"):
             await bench.turn("true")
     assert len(read) <= most_read and "not all that the turn changed" in (await bench.undo())[0]
 
@@ -145,3 +146,14 @@ async def test_a_command_that_changes_nothing_needs_no_thread_and_hides_no_later
     await bench.turn("rm a")
     await bench.undo()
     assert sorted(picture(bench.work)) == [".gitignore", "a", "mine"]
+
+
+async def test_a_patch_that_is_too_large_shows_the_shallowest_files_and_names_the_rest(bench, monkeypatch):
+    monkeypatch.setattr(patch, "MOST_PATCH_BYTES", 2000)
+    await bench.turn("mkdir deep; for n in 1 2 3; do seq 200 > deep/$n; done; echo real > top")
+
+    def describe(ledger):
+        return patch.patch(ledger, History(bench.checkpoints, ledger, "session").net_changes(), bytes(bench.work))
+
+    text, notes = await bench.checkpoints.work(EVERYWHERE, describe)
+    assert "+real" in text and "deep/1" in text and len(notes) == 2 and "deep/3 is left out" in notes[1]
