@@ -38,6 +38,7 @@ from sessions.turns.progress import interrupted
 from sessions.turns.recovery import recover
 from sessions.turns.runner import Runner
 from sessions.turns.turn import Turn
+from sessions.workspace.checkpoints import Refusal
 
 
 class Engine:
@@ -62,7 +63,7 @@ class Engine:
         )
         self.turns, self.client_returned = runner.turns, self._admission.client_returned
         self.close, self.prune, self.reload = self._removal.close, self._removal.prune, reloader.reload
-        relocation = Relocation(services, registry, cache, runner)
+        relocation = Relocation(services, registry, cache, runner, changes)
         self.follow_links, self.settle = relocation.follow_links, relocation.settle
         self.rules = RuleBook(services, registry)
         self.describe_setup = partial(setup.describe, services, registry, cache)
@@ -173,7 +174,11 @@ class Engine:
             return [(turn.id, event) for turn in self.turns(session) for event in turn.progress.last_events(cut)]
 
         copy = await self._registry.copy(session, name, endings, began_at(marks, at) if at else None)
-        await self.changes.copy(session, copy, rewound.to if rewound else session.log.seq)
+        try:
+            await self.changes.copy(session, copy, rewound.to if rewound else session.log.seq)
+        except Refusal:
+            await self._removal.delete(copy)
+            raise
         if rewound:
             forget_from(self._store, copy, rewound)
         await self._store.flusher.sync()

@@ -8,6 +8,7 @@ import trio
 from protocol.errors import INVALID_PARAMS, REFUSED, RpcError
 from protocol.events import Reminder
 from sessions.cache.cache import Cache
+from sessions.changes import Changes
 from sessions.registry import Registry, normal_folders, normal_workspace
 from sessions.services import Services
 from sessions.session import Session
@@ -19,8 +20,8 @@ LOOK_SECONDS = 1  # another project's folder may be on a mount that hangs
 class Relocation:
     """A session moves only to a folder that a client has named, so a link that a command plants leads nowhere."""
 
-    def __init__(self, services: Services, registry: Registry, cache: Cache, runner: Runner) -> None:
-        self._records = services.store.records
+    def __init__(self, services: Services, registry: Registry, cache: Cache, runner: Runner, changes: Changes) -> None:
+        self._records, self._changes = services.store.records, changes
         self._registry, self._cache, self._runner = registry, cache, runner
 
     async def follow_links(self, cwd: str) -> None:
@@ -57,6 +58,7 @@ class Relocation:
             if session.deleted or here in (record.workspace, record.project):
                 return
             old, changes = record.project or record.workspace, dict[str, str | None]()
+            await self._changes.move(record, old, here)
             # The new folder may have a session by that name already. This one is then found by its id.
             if record.name and self._records.by_name(here, record.name):
                 changes["name"] = None

@@ -208,7 +208,7 @@ class CallContext:
     async def before_side_effect(self, action: Action | None = None, unsaved: bytes | None = None) -> None:
         self._can_park = self.preapproved = False
         await self._shared.make_durable()
-        await self._shared.changes.before(action, unsaved)
+        await self._shared.changes.before(action, unsaved, self.policy.writable)
         self._turn.check_fence()
 
     async def after_side_effect(self, action: Action) -> None:
