@@ -11,7 +11,7 @@ from sessions.agent import commands, skills
 from sessions.agent.history import CHARACTERS_PER_TOKEN
 from sessions.agent.instructions import Instructions
 from sessions.agent.sources import Sources
-from sessions.policy.policy import is_within
+from sessions.system.folders import is_within
 from sessions.workspace.repository import folders_from_root
 
 WORKSPACES_KEPT = 32

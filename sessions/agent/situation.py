@@ -8,6 +8,7 @@ import os
 import re
 import time
 
+from sessions.system.git import pointed_to
 from sessions.workspace.repository import folders_from_root
 
 UNDER_WAY = {
@@ -27,8 +28,7 @@ def situation(workspace: str) -> str:
     if not folders:
         return f"{today} The workspace is not in a git repository."
     marker = os.path.join(folders[0], ".git")
-    link = _first_line(marker).removeprefix("gitdir: ")  # a worktree's or a submodule's .git is a file
-    git_dir = os.path.join(folders[0], link) if link else marker
+    git_dir = pointed_to(marker) or marker  # a worktree's or a submodule's .git is a file
     facts = [f"The git repository's root is {folders[0]}"]
     # Matched strictly: the model takes this text as the program's, and a repository may be a stranger's.
     head = re.fullmatch(r"ref: refs/heads/([^\s<>]{1,200})|([0-9a-f]{40,64})", _first_line(f"{git_dir}/HEAD"))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from protocol.content import Mode
 from sessions.policy.decision import ALLOW, READS_ONLY, Access, Decision
-from sessions.policy.matching_files import any_tracked
+from sessions.policy.git_files import any_tracked
 from sessions.policy.rules import Rule
 
 if TYPE_CHECKING:

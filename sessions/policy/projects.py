@@ -1,9 +1,9 @@
 """Which folders are one project, and so share the rules that `allow_project` gave."""
 
 import os
-from contextlib import suppress
 
-from sessions.policy.policy import is_within
+from sessions.system.folders import is_within
+from sessions.system.git import pointed_to
 from sessions.workspace.repository import folders_from_root
 
 
@@ -13,17 +13,14 @@ def project_of(folder: str) -> str:
     if is_within(os.path.realpath(os.path.expanduser("~")), root):  # dotfiles under git
         return folder
     marker = os.path.join(root, ".git")
-    with suppress(OSError, ValueError):
-        own = _named_in(marker)
-        # Anyone can write a `.git` file; only a real worktree is named back.
-        if _named_in(os.path.join(own, "gitdir")) == marker and os.path.basename(os.path.dirname(own)) == "worktrees":
-            return os.path.dirname(os.path.dirname(own)).removesuffix("/.git")
+    # Anyone can write a `.git` file; only a real worktree is named back.
+    if (own := _named_in(marker)) and _named_in(os.path.join(own, "gitdir")) == marker:
+        common, name = os.path.split(os.path.dirname(own))
+        if name == "worktrees":
+            return common.removesuffix("/.git")
     return root
 
 
-def _named_in(file: str) -> str:
-    if not os.path.isfile(file):
-        raise ValueError(f"{file} is not a file")
-    with open(file, "rb") as opened:
-        named = os.fsdecode(opened.read(4096).removeprefix(b"gitdir: ").rstrip(b"\r\n"))
-    return os.path.realpath(os.path.join(os.path.dirname(file), named))
+def _named_in(file: str) -> str | None:
+    named = pointed_to(file)
+    return named and os.path.realpath(named)

@@ -16,6 +16,7 @@ import trio
 
 from sessions.policy import credentials
 from sessions.secrets import SHORTEST, Secret, Secrets, key_lines
+from sessions.system.stamps import UNSETTLED, stamp_at, stamp_to_keep
 
 DOTENV = (
     r"(?i)(?!.*\.(example|sample|template|dist|[jt]s|py)$)(\.env([._-].*)?|.*\.env|\.(envrc|flaskenv|npmrc|dev\.vars))"
@@ -31,10 +32,8 @@ MOST_BYTES = 256 << 10
 FEW = 32  # so many folders are swept at every look
 MOST_ON_THE_LOOP = 500  # stamps: about a millisecond, which a hop to a thread would double
 SWEEP_SHARE = 0.05
-TICK_NS = 20_000_000  # a second change within one tick of the kernel's clock leaves the stamp as it was
 
-Stamp = tuple[int, int, int] | None
-UNSETTLED = (0, 0, 0)
+Stamp = int | None
 
 
 class SecretFiles:
@@ -86,7 +85,7 @@ class SecretFiles:
             while pending:
                 pending += self._list(pending.popleft())
         changed = list(_changed(self._files))
-        self._files |= {path: _settled(path) for path in changed}
+        self._files |= {path: stamp_to_keep(path) for path in changed}
         self._learn(changed + named)
 
     def _swept(self, began: float) -> None:
@@ -94,7 +93,7 @@ class SecretFiles:
 
     def _list(self, folder: str) -> Iterator[str]:
         """Take note of its files, and yield its folders that are new."""
-        self._folders[folder] = _settled(folder)
+        self._folders[folder] = stamp_to_keep(folder)
         if self._folders[folder] is None:
             del self._folders[folder]
         is_candidate = re.compile(CANDIDATE).fullmatch
@@ -142,17 +141,4 @@ def _secrets_in(path: str) -> Iterator[Secret]:
 
 
 def _changed(stamps: dict[str, Stamp]) -> Iterator[str]:
-    return (path for path, stamp in list(stamps.items()) if _stamp(path) != stamp)
-
-
-def _stamp(path: str) -> Stamp:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return max(status.st_ctime_ns, status.st_mtime_ns), status.st_ino, status.st_size
-
-
-def _settled(path: str) -> Stamp:
-    stamp = _stamp(path)
-    return UNSETTLED if stamp and abs(time.time_ns() - stamp[0]) < TICK_NS else stamp
+    return (path for path, stamp in list(stamps.items()) if stamp_at(path) != stamp)

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 
 import trio
 
-from sessions.policy.policy import is_within
 from sessions.providers.endpoint import key_variable
 from sessions.providers.messages import ProviderError
 from sessions.settings.schema import ProviderSettings
+from sessions.system.folders import is_within
 
 COMMAND_SECONDS = 60  # long enough to unlock a password manager
 DRAIN_SECONDS = 0.1  # an agent that the command started may hold its pipes open for good

@@ -7,12 +7,12 @@ import errno
 import os
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 
 from msgspec import Struct
 
-from sessions.policy.policy import is_within
+from sessions.system.folders import is_within, opened_folder
 from sessions.tools.function import ToolContext, ToolError
 
 MOST_BYTES = 32 << 20
@@ -74,32 +74,9 @@ def worded(what: str) -> Iterator[None]:
         raise ToolError(f"{what}: {error}") from None
 
 
-@contextmanager
-def parent_of(path: str, create: bool = False, umask: int | None = None) -> Iterator[int]:
+def parent_of(path: str, create: bool = False, umask: int | None = None) -> AbstractContextManager[int]:
     """A descriptor for the folder that holds `path`."""
-    flags = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
-    folder = os.open("/", flags)
-    try:
-        for name in path.split("/")[1:-1]:
-            if create:
-                with suppress(FileExistsError):
-                    os.mkdir(name, dir_fd=folder)
-                    if umask is not None:
-                        _apply_umask(name, folder, umask)
-            folder, outer = os.open(name, flags, dir_fd=folder), folder
-            os.close(outer)
-        yield folder
-    finally:
-        os.close(folder)
-
-
-def _apply_umask(name: str, folder: int, umask: int) -> None:
-    """To a new folder, in place of the daemon's own."""
-    made = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
-    try:
-        os.fchmod(made, os.fstat(made).st_mode & stat.S_ISGID | 0o777 & ~umask)
-    finally:
-        os.close(made)
+    return opened_folder(path.rpartition("/")[0], create, umask)
 
 
 def load(path: str, limit: int = MOST_BYTES) -> bytes:

@@ -14,7 +14,7 @@ from msgspec import Meta, Struct
 
 from protocol.events import Action
 from sessions.policy import globs
-from sessions.policy.policy import is_within
+from sessions.system.folders import is_within
 from sessions.tools.files.disk import locate, shown
 from sessions.tools.files.editing import LONGEST_SECRET
 from sessions.tools.files.ripgrep import ripgrep

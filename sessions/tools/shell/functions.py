@@ -16,12 +16,13 @@ from sessions.importing import import_in_thread
 from sessions.policy.decision import Decision, Place
 from sessions.policy.policy import Policy
 from sessions.settings.schema import DAY_MS
+from sessions.system.programs import system_program
 from sessions.tools.clipping import clip
 from sessions.tools.files.disk import is_in_temp, locate, worded
 from sessions.tools.function import HostFunction, ToolContext, ToolError, performing
 from sessions.tools.shell.command import KILL_SECONDS, OUTPUT_BYTES
 from sessions.tools.shell.environ import command_environ
-from sessions.tools.shell.jail import Jail, system_program
+from sessions.tools.shell.jail import Jail
 from sessions.tools.shell.keepers import Child, Keepers, spawn
 from sessions.tools.shell.results import LiveOutput, ShResult, output_of, show, take_text
 from sessions.tools.shell.runs import Run, SavedRun, SavedShell

@@ -1,13 +1,13 @@
 """Whether this machine can jail commands. The jail itself is built in `jailing`."""
 
 import os
-import shutil
 import subprocess
 from contextlib import suppress
 
 import trio
 
 from sessions.policy.policy import PROTECTED_NAMES
+from sessions.system.programs import system_program
 
 # A command has a session of its own and no terminal already, so --new-session is not needed. The parent that
 # --die-with-parent watches is a keeper.
@@ -92,8 +92,3 @@ class Jail:
                 if switch.read().strip() == blocking:
                     return cause.format(bwrap=os.path.realpath(self.bwrap))
         return ANY_CAUSE
-
-
-def system_program(name: str) -> str | None:
-    """Never from a turn's PATH, which may lead into the workspace, where jailed commands write."""
-    return shutil.which(name, path=os.defpath) or shutil.which(name)

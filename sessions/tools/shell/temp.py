@@ -2,8 +2,6 @@
 
 import hashlib
 import os
-import shutil
-import stat
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
@@ -11,6 +9,7 @@ import trio
 
 from protocol.paths import Paths
 from sessions.policy.projects import project_of
+from sessions.system.folders import remove_tree
 
 MASKED = ".masked"  # beside a session's /tmp: copies of files without their secrets, which the jail shows instead
 
@@ -53,7 +52,7 @@ def disk_use(folder: str) -> int:
 async def remove_temp(paths: Paths, session_id: str) -> None:
     for folder in (temp := session_temp(paths, session_id), temp + MASKED):
         if os.path.isdir(folder):
-            await trio.to_thread.run_sync(remove_tree, folder)
+            await trio.to_thread.run_sync(try_to_remove, folder)
 
 
 async def remove_unused(paths: Paths, sessions: Callable[[], Iterable[tuple[str, str]]]) -> None:
@@ -66,22 +65,16 @@ async def remove_unused(paths: Paths, sessions: Callable[[], Iterable[tuple[str,
 def _remove_unused(temps: Collection[str], homes: dict[str, str], sessions: dict[str, str]) -> None:
     for temp in temps:
         if os.path.basename(temp).partition(".")[0] not in sessions:
-            remove_tree(temp)
+            try_to_remove(temp)
     in_use = {project_of(folder) for folder in set(sessions.values()) if os.path.isdir(folder)}
     for project in homes.keys() - in_use:
-        remove_tree(homes[project])
+        try_to_remove(homes[project])
 
 
 def _children(folder: str) -> list[str]:
     return [os.path.join(folder, name) for name in os.listdir(folder)] if os.path.isdir(folder) else []
 
 
-def remove_tree(folder: str) -> None:
-    """Best effort. Build tools leave folders that are read-only."""
+def try_to_remove(folder: str) -> None:
     with suppress(OSError, RecursionError):
-        os.chmod(folder, 0o700)
-        for parent, names, _ in os.walk(folder):
-            for path in (os.path.join(parent, name) for name in names):
-                if stat.S_ISDIR(mode := os.lstat(path).st_mode) and mode & 0o700 != 0o700:
-                    os.chmod(path, 0o700)
-        shutil.rmtree(folder)
+        remove_tree(folder)

@@ -14,15 +14,15 @@ import os
 import re
 import shutil
 import stat
-import subprocess
 import time
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from typing import BinaryIO
 
 from msgspec import Struct
 
-from sessions.tools.shell.jail import system_program
+from sessions.system.git import GitError, GitFailed, git
 from sessions.tools.shell.jailing.mounts import Mounts
 from sessions.tools.shell.jailing.repositories import Repository
 
@@ -45,7 +45,7 @@ RUNS_A_PROGRAM = {
 LOCK_SECONDS = 2
 
 
-class Refusal(Exception):
+class NotPublished(Exception):
     """Nothing but objects was published."""
 
 
@@ -84,7 +84,7 @@ class GitCopy(Struct):
                     mounts.add("read", entry.path)
 
     def publish(self) -> None:
-        """Raises Refusal or OSError. No process may be left that can write to the copy."""
+        """Raises NotPublished or OSError. No process may be left that can write to the copy."""
         common, copy = self.repository.common, os.path.join(self.folder, "git")
         self._add_objects(os.path.join(copy, "objects"))
         old, new = ({name: _read(root, name) for name in self._names(root)} for root in (self._before, copy))
@@ -108,7 +108,9 @@ class GitCopy(Struct):
                     changed.remove(name)
                 elif staged is None or staged != self._staged(common, name):
                     self._keep(made - lost)
-                    raise Refusal(f"someone else changed {name} meanwhile; any new commit is in `git reflog {KEPT}`")
+                    raise NotPublished(
+                        f"someone else changed {name} meanwhile; any new commit is in `git reflog {KEPT}`"
+                    )
             self._keep(lost - made)
             for name in sorted(changed, key=lambda name: (name in new, name == head, name.endswith("tables.list"))):
                 self._replace(name, new.get(name), copy)
@@ -140,13 +142,13 @@ class GitCopy(Struct):
 
         branch = os.fsdecode(new.get(head, b"")).removeprefix("ref: ").strip()
         if head not in new or (has(old, branch) and not has(new, branch)):
-            raise Refusal("it deleted the current branch")
+            raise NotPublished("it deleted the current branch")
         for name in filter(new.__contains__, changed):
             if (name == head or name.startswith("refs/")) and not REF.fullmatch(new[name]):
-                raise Refusal(f"it damaged {name}")
+                raise NotPublished(f"it damaged {name}")
             danger = RUNS_A_PROGRAM.get(os.path.basename(name))
             if danger and not name.startswith(("refs/", "logs/")) and danger.search(new[name]):
-                raise Refusal(f"it left {name} set to run a program")
+                raise NotPublished(f"it left {name} set to run a program")
 
     def _lock(self, name: str, locks: ExitStack) -> None:
         lock, give_up = os.path.join(self.repository.common, name) + ".lock", time.monotonic() + LOCK_SECONDS
@@ -156,7 +158,7 @@ class GitCopy(Struct):
                 locks.callback(os.unlink, lock)
                 return
             if time.monotonic() > give_up:
-                raise Refusal(f"another git holds {lock}")
+                raise NotPublished(f"another git holds {lock}")
             time.sleep(0.02)
 
     def _replace(self, name: str, content: bytes | None, copy: str) -> None:
@@ -165,7 +167,7 @@ class GitCopy(Struct):
             os.unlink(path)
             return
         if os.path.isdir(path):
-            raise Refusal(f"{name} is a folder; delete the branches in it first")
+            raise NotPublished(f"{name} is a folder; delete the branches in it first")
         self._install(os.path.join(copy, name), path, 0o666)
 
     def _install(self, source: str, path: str, mode: int) -> None:
@@ -187,12 +189,12 @@ class GitCopy(Struct):
             target = os.path.join(self.repository.common, "objects", name)
             if LOOSE_OBJECT.fullmatch(name) and not os.path.exists(target):
                 if not _is_sound(path, name.replace("/", "")):
-                    raise Refusal(f"it damaged the object {name}")
+                    raise NotPublished(f"it damaged the object {name}")
                 self._install(path, target, 0o444)
             elif name.endswith(".pack"):
                 with open(path, "rb") as pack:
-                    if self._git("index-pack", "--stdin", stdin=pack.fileno()) is None:
-                        raise Refusal(f"it damaged {name}")
+                    if self._git("index-pack", "--stdin", feed=pack) is None:
+                        raise NotPublished(f"it damaged {name}")
 
     def _staged(self, root: str, name: str) -> bytes | None:
         return self._git("ls-files", "--stage", GIT_INDEX_FILE=os.path.join(root, name))
@@ -201,12 +203,14 @@ class GitCopy(Struct):
         for each in sorted(ids):
             self._git("update-ref", "--create-reflog", "-m", "dropped by a command", KEPT, each.decode())
 
-    def _git(self, *words: str, stdin: int = subprocess.DEVNULL, **variables: str) -> bytes | None:
-        """This git runs outside the jail, so it must start nothing that the workspace supplies."""
-        quiet = ("-c", "core.fsmonitor=", "-c", "core.hooksPath=/dev/null")
-        command = [system_program("git") or "git", "--git-dir", self.repository.own, *quiet, *words]
-        done = subprocess.run(command, stdin=stdin, env=variables, cwd="/", capture_output=True, check=False)
-        return None if done.returncode else done.stdout
+    def _git(self, *words: str, feed: bytes | BinaryIO = b"", **variables: str) -> bytes | None:
+        """None if git refuses."""
+        try:
+            return git("/", *words, feed=feed, environ={"GIT_DIR": self.repository.own, **variables})
+        except GitFailed:
+            return None
+        except GitError as error:
+            raise NotPublished(str(error)) from None
 
 
 def _files(path: str) -> Iterator[str]:

@@ -2,12 +2,13 @@
 
 import os
 import re
-import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
+import structlog
+
 from protocol.paths import Paths
-from sessions.tools.shell.jail import system_program
+from sessions.system.git import GitError, git
 from sessions.tools.shell.temp import project_folder
 
 # Where package managers find their mirrors.
@@ -23,6 +24,7 @@ LEFT_OUT_OF_GIT = re.compile(
     r"|.*\.(extraheader|cookiefile|proxy|gpgsign|fsmonitor)"
 )
 GIT_FILES = ("core.excludesfile", "core.attributesfile", "core.hookspath", "commit.template")
+GIT_SECONDS = 10
 
 
 def furnish(paths: Paths, project: str, home: str, workspace: str, environ: Mapping[str, str]) -> list[str]:
@@ -44,12 +46,13 @@ def furnish(paths: Paths, project: str, home: str, workspace: str, environ: Mapp
 
 def _git_settings(workspace: str, environ: Mapping[str, str]) -> list[tuple[str, str]]:
     """As git resolves them here, so that an identity which depends on the folder is the right one."""
-    git = system_program("git")
-    if not git:
-        return []
     wanted = {name: environ[name] for name in ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL") if name in environ}
-    command = [git, "config", "--global", "--includes", "--null", "--list"]
-    listed = subprocess.run(command, cwd=workspace, env=wanted, capture_output=True, check=False, timeout=10).stdout
+    words = ("config", "--global", "--includes", "--null", "--list")
+    try:
+        listed = git(workspace, *words, environ=wanted, codes=(0, 128), seconds=GIT_SECONDS)  # 128: the user has none
+    except GitError as error:
+        structlog.get_logger().warning("the jail goes without the user's git settings", error=str(error))
+        listed = b""
     entries = (entry.partition("\n") for entry in os.fsdecode(listed).split("\0")[:-1])
     kept = [(key, value if valued else "true") for key, valued, value in entries if not LEFT_OUT_OF_GIT.fullmatch(key)]
     return [*kept, ("gc.auto", "0"), ("maintenance.auto", "false")]

@@ -13,8 +13,9 @@ import trio
 from msgspec import Struct, convert
 
 from sessions.policy.decision import Place
-from sessions.policy.matching_files import committed
-from sessions.policy.policy import Policy, is_within
+from sessions.policy.git_files import committed
+from sessions.policy.policy import Policy
+from sessions.system.folders import is_within
 from sessions.tools.function import ToolContext
 from sessions.tools.shell.environ import jail_environ
 from sessions.tools.shell.jail import Jail

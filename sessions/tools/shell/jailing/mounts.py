@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from sessions.policy.policy import is_within
+from sessions.system.folders import is_within
 from sessions.tools.shell.jailing.homes import entered
 from sessions.tools.shell.keepers import KEEPER
 

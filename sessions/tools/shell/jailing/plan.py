@@ -9,9 +9,10 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from sessions.policy.matching_files import tracked
-from sessions.policy.policy import PROTECTED_NAMES, is_within
+from sessions.policy.git_files import tracked
+from sessions.policy.policy import PROTECTED_NAMES
 from sessions.policy.projects import project_of
+from sessions.system.folders import is_within
 from sessions.tools.function import ToolContext
 from sessions.tools.shell.jailing import homes
 from sessions.tools.shell.jailing.mounts import PYTHON, SYSTEM, SYSTEM_CREDENTIALS, Mount, Mounts

@@ -8,7 +8,8 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from sessions.policy.policy import is_within
+from sessions.system.folders import is_within
+from sessions.system.git import pointed_to
 
 NAMES_A_PATH = re.compile(r'(?im)^\s*(hookspath|fsmonitor|path)\s*=\s*"?([^"\n;#]+?)"?\s*$')
 CREDENTIALS = re.compile(r"(?im)(?<=http://)[^/@\s]+@|(?<=https://)[^/@\s]+@|^[ \t]*extraheader\b.*")
@@ -34,10 +35,9 @@ class Repository(Struct, frozen=True):
 
     @classmethod
     def at(cls, root: str) -> "Repository":
-        own = os.path.join(root, ".git")
-        if pointer := small_text(own).removeprefix("gitdir:").strip():
-            own = os.path.join(root, pointer)
-        common = os.path.join(own, small_text(os.path.join(own, "commondir")).strip())
+        marker = os.path.join(root, ".git")
+        own = pointed_to(marker) or marker
+        common = pointed_to(os.path.join(own, "commondir")) or own
         return cls(root, os.path.realpath(own), os.path.realpath(common))
 
     @property

@@ -4,10 +4,10 @@ import trio
 from msgspec import Struct
 
 from sessions.policy.decision import Place
-from sessions.tools.shell.jailing.gitcopy import GitCopy, Refusal
+from sessions.tools.shell.jailing.gitcopy import GitCopy, NotPublished
 from sessions.tools.shell.jailing.hints import UNJAILED
 from sessions.tools.shell.jailing.view import View
-from sessions.tools.shell.temp import remove_tree
+from sessions.tools.shell.temp import try_to_remove
 from sessions.tools.web.proxy import Visit
 
 
@@ -28,7 +28,7 @@ class Stay:
         for copy in self.copies:
             try:
                 copy.publish()
-            except (Refusal, OSError, RecursionError) as error:
+            except (NotPublished, OSError, RecursionError) as error:
                 self.unpublished = True
                 self.notes.append(
                     f"the jail did not apply this line's changes to {copy.repository.common}: {error}. Changes to "
@@ -46,4 +46,4 @@ class SavedStay(Struct):
 async def discard(copies: list[GitCopy]) -> None:
     with trio.CancelScope(shield=True):
         for copy in copies:
-            await trio.to_thread.run_sync(remove_tree, copy.folder)
+            await trio.to_thread.run_sync(try_to_remove, copy.folder)

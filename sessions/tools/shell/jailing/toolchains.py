@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from sessions.policy.policy import is_within
+from sessions.system.folders import is_within
 
 # Version managers, under the home folder. One whose programs are on PATH shows whole.
 MANAGERS = (
