@@ -1,8 +1,6 @@
 """The verbs for what sessions have changed: undo, redo, rewind, diff, and those of worktrees."""
 
 import os
-import stat
-import zlib
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
@@ -22,14 +20,13 @@ from sessions.session import Session
 from sessions.store.records import Record
 from sessions.turns.changes import learn_secrets
 from sessions.turns.runner import Runner
-from sessions.workspace import disk, worktrees
-from sessions.workspace.history import History, Restored
+from sessions.workspace import format_1, worktrees
 from sessions.workspace.ledger import Ledger
 from sessions.workspace.patch import patch
 from sessions.workspace.path_locks import EVERYWHERE
 from sessions.workspace.repository import folders_from_root
 from sessions.workspace.spans import Owner
-from sessions.workspace.versions import Change, Version, digest_of
+from sessions.workspace.undo_stack import Restored, UndoStack
 
 T = TypeVar("T")
 
@@ -48,19 +45,19 @@ class Changes:
 
     async def undo(self, session: Session, force: bool) -> Restored:
         async with self.between_turns(session):
-            undone = await self._restore(session, lambda history: history.undo(force))
+            undone = await self._restore(session, lambda stack: stack.undo(force))
             self._remind(session, "The user undid your last changes to", undone)
         return undone
 
     async def redo(self, session: Session, force: bool) -> Restored:
         async with self.between_turns(session):
-            redone = await self._restore(session, lambda history: history.redo(force))
+            redone = await self._restore(session, lambda stack: stack.redo(force))
             self._remind(session, "The user brought back your undone changes to", redone)
         return redone
 
     async def rewind(self, session: Session, seq: int, wanted: Rewind) -> Restored:
         """Put the files back as they were before the turn whose `turn.queued` has this seq. Call it `between_turns`."""
-        undone = await self._restore(session, lambda history: history.rewind(seq, wanted.force))
+        undone = await self._restore(session, lambda stack: stack.rewind(seq, wanted.force))
         if wanted.only == "files":
             self._remind(session, "The user undid your recent changes to", undone)
         return undone
@@ -69,10 +66,10 @@ class Changes:
         workspace = os.fsencode(session.record.workspace)
 
         def describe(ledger: Ledger) -> wire.Patch:
-            history = History(self._checkpoints, ledger, session.id)
-            text, notes = ("", []) if stat_only else patch(ledger, history.net_changes(seq), workspace)
+            stack = UndoStack(self._checkpoints, ledger, session.id)
+            text, notes = ("", []) if stat_only else patch(ledger, stack.net_changes(seq), workspace)
             return wire.Patch(
-                self._services.secrets.redact(text), history.stats(workspace, seq, most=None), notes + history.gaps(seq)
+                self._services.secrets.redact(text), stack.stats(workspace, seq, most=None), notes + stack.gaps(seq)
             )
 
         await self._learn_secrets(session.record)
@@ -191,19 +188,21 @@ class Changes:
         for folder in filter(None, (record.workspace, record.project)):
             await learn_secrets(self._services, os.fsencode(folder))
 
-    async def _restore(self, session: Session, verb: Callable[[History], Restored]) -> Restored:
+    async def _restore(self, session: Session, verb: Callable[[UndoStack], Restored]) -> Restored:
         await self._learn_secrets(session.record)
         await self._adopt_format_1(session.record)
-        restored = await self._with_history(session, EVERYWHERE, verb)
+        restored = await self._with_stack(session, EVERYWHERE, verb)
         await self._refresh_files(session)
         return restored
 
-    async def _with_history(self, session: Session, path: bytes, job: Callable[[History], T]) -> T:
-        return await self._checkpoints.attempt(path, lambda ledger: job(History(self._checkpoints, ledger, session.id)))
+    async def _with_stack(self, session: Session, path: bytes, job: Callable[[UndoStack], T]) -> T:
+        return await self._checkpoints.attempt(
+            path, lambda ledger: job(UndoStack(self._checkpoints, ledger, session.id))
+        )
 
     async def _refresh_files(self, session: Session) -> None:
         workspace = os.fsencode(session.record.workspace)
-        files: list[FileStat] = await self._with_history(session, workspace, lambda history: history.stats(workspace))
+        files: list[FileStat] = await self._with_stack(session, workspace, lambda stack: stack.stats(workspace))
         if not session.deleted:
             self._store.records.update(session.record, files=files)
 
@@ -221,32 +220,12 @@ class Changes:
                 await self._refresh_files(self._registry.of(record))
 
     async def _adopt_format_1(self, record: Record) -> None:
-        """Format 1 kept what `write` and `edit` overwrote in one turn, and a digest of what they wrote."""
-        query = self._store.database.query
-        if not (
-            rows := query(
-                "SELECT turn, path, after_digest, withheld, before FROM changes WHERE session = ?", record.number
-            )
-        ):
+        query, holds_secret = self._store.database.query, self._checkpoints.holds_secret
+        sql = "SELECT turn, path, after_digest, withheld, before FROM changes WHERE session = ?"
+        if not (rows := query(sql, record.number)):
             return
         sql = "SELECT min(position) FROM events WHERE position > ? AND position < ? AND turn = ?"
-        seq = query(sql, record.origin, record.horizon, rows[0][0])[0][0] - record.origin
-
-        def adopt(ledger: Ledger) -> None:
-            changes = []
-            for _, path, after_digest, withheld, packed in rows:
-                now, content = disk.read(os.fsencode(path), self._checkpoints.holds_secret)
-                mode = now.mode if now and stat.S_ISREG(now.mode) else stat.S_IFREG | 0o644
-                before = Version(mode, gap="secret") if withheld else None
-                if packed is not None:
-                    ledger.keep(before := Version(mode, digest_of(old := zlib.decompress(packed))), old)
-                if now == (after := Version(mode, bytes.fromhex(after_digest))):
-                    ledger.keep(after, content)
-                changes.append(Change(os.fsencode(path), before, after))
-            with ledger.transaction():
-                if not ledger.changes(step := ledger.turn_step(record.id, seq)):
-                    ledger.record(step, changes)
-            ledger.sync()
-
-        await self._checkpoints.attempt(EVERYWHERE, adopt)
+        owner = Owner(record.id, query(sql, record.origin, record.horizon, rows[0][0])[0][0] - record.origin)
+        kept = [row[1:] for row in rows]
+        await self._checkpoints.attempt(EVERYWHERE, lambda ledger: format_1.adopt(ledger, owner, kept, holds_secret))
         self._store.database.commit([("DELETE FROM changes WHERE session = ?", (record.number,))])

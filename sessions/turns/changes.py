@@ -12,10 +12,10 @@ from protocol.methods import JobStatus
 from sessions.services import Services
 from sessions.turns.turn import Turn
 from sessions.workspace.checkpoints import TROUBLE, Refusal, Uncovered
-from sessions.workspace.history import History
 from sessions.workspace.ledger import Ledger
 from sessions.workspace.repository import folders_from_root
 from sessions.workspace.spans import Owner, Span
+from sessions.workspace.undo_stack import UndoStack
 from sessions.workspace.versions import is_within, shown
 
 UNCOVERED = "No checkpoint was taken, so undo may miss changes of this turn"
@@ -136,8 +136,8 @@ class TurnChanges:
         return checkpoints.take_news(self.owner) or is_back
 
     def _stats(self, ledger: Ledger) -> tuple[list[FileStat], list[FileStat]]:
-        history = History(self._checkpoints, ledger, self.owner.session)
-        return history.stats(self._root, self.owner.seq), history.stats(self._root)
+        stack = UndoStack(self._checkpoints, ledger, self.owner.session)
+        return stack.stats(self._root, self.owner.seq), stack.stats(self._root)
 
     async def _take_up_jobs(self) -> None:
         """A turn that was parked goes on with the span of its jobs. Any other has started none of those that run."""

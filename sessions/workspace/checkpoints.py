@@ -83,7 +83,7 @@ class Checkpoints:
         return total
 
     def unkept_files(self, root: bytes) -> Collection[bytes]:
-        return scanned.secret_files if (scanned := self._trees.get(root)) else ()
+        return scanned.unkept_files if (scanned := self._trees.get(root)) else ()
 
     async def job_spans_of(self, owner: Owner) -> list[Span]:
         if owner in self.carried_on and self.exists:

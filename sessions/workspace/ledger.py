@@ -65,7 +65,7 @@ _decode_change = msgspec.msgpack.Decoder(Change).decode
 decode_changes = msgspec.msgpack.Decoder(list[Change]).decode
 
 
-class Step(Struct, frozen=True):
+class UndoStep(Struct, frozen=True):
     number: int
     session: str
     seq: int
@@ -153,9 +153,11 @@ class Ledger:
 
     # Steps
 
-    def steps(self, session: str) -> list[Step]:
+    def steps(self, session: str) -> list[UndoStep]:
         """Oldest first."""
-        return [Step(*row) for row in self.run("SELECT * FROM steps WHERE session = ? ORDER BY seq, number", session)]
+        return [
+            UndoStep(*row) for row in self.run("SELECT * FROM steps WHERE session = ? ORDER BY seq, number", session)
+        ]
 
     def add_step(self, session: str, seq: int, kind: str) -> int:
         return self.insert("INSERT INTO steps (session, seq, kind) VALUES (?, ?, ?)", session, seq, kind)
@@ -186,7 +188,7 @@ class Ledger:
                 row = (step, change.path, encode(change), *digests, *self.count_lines(change))
                 self.run("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
 
-    def flip(self, step: Step, changes: Sequence[Change], undone: int) -> None:
+    def flip(self, step: UndoStep, changes: Sequence[Change], undone: int) -> None:
         self.run("DELETE FROM changes WHERE step = ?", step.number)
         self.record(step.number, changes)
         self.run("UPDATE steps SET undone = ? WHERE number = ?", undone, step.number)

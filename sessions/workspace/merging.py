@@ -6,11 +6,11 @@ from typing import Literal, TypeVar
 
 from sessions.workspace import worktrees
 from sessions.workspace.checkpoints import Checkpoints, Refusal
-from sessions.workspace.history import History, Restored, files_of
 from sessions.workspace.ledger import Ledger
 from sessions.workspace.path_locks import EVERYWHERE
 from sessions.workspace.restoring import Plan, notes_on
 from sessions.workspace.spans import Owner
+from sessions.workspace.undo_stack import Restored, UndoStack, files_of
 from sessions.workspace.versions import WHY_NO_COPY, named, shown
 from sessions.workspace.worktrees import Work, Worktree
 
@@ -73,8 +73,8 @@ class Worktrees:
         allowed = None if only is None else set(map(os.fsencode, only))
 
         def land(ledger: Ledger) -> Restored:
-            history = History(self._checkpoints, ledger, session)
-            if finished := history.finished_by_recovery("merge"):
+            stack = UndoStack(self._checkpoints, ledger, session)
+            if finished := stack.finished_by_recovery("merge"):
                 return finished
             changes = [work.kept(change) for change in work.changes if allowed is None or change.path in allowed]
             left = {c.path: f"{WHY_NO_COPY[c.gap]}; copy it from {workspace} yourself" for c in changes if c.gap}
@@ -92,7 +92,7 @@ class Worktrees:
                 work.note_merged(step, due)
 
             if due:
-                failed = history.land("merge", plan.changes, bookkeeping)
+                failed = stack.land("merge", plan.changes, bookkeeping)
                 work.note_unmerged(failed)
                 left |= failed
                 if kind == "turn":

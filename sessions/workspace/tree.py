@@ -84,11 +84,11 @@ class Tree:
         rows = ledger.run("SELECT path, entries FROM folders WHERE root = ?", root)
         self._folders: dict[bytes, Entries] = {path: _decode_entries(entries) for path, entries in rows}
         self._files = self._bytes = 0
-        self.secret_files: frozenset[bytes] = frozenset()
+        self.unkept_files: frozenset[bytes] = frozenset()
         for path, entries in self._folders.items():
             for name, entry in entries.items():
                 if entry.version.gap == "secret":
-                    self.secret_files |= {os.path.join(path, name)}
+                    self.unkept_files |= {os.path.join(path, name)}
                 self._files, self._bytes = self._files + 1, self._bytes + entry.size
                 if entry.offset + entry.size > self._end:  # a power cut took its copy
                     entry.stamp, entry.offset = UNSETTLED, -1
@@ -306,9 +306,9 @@ class Tree:
         if before and before.is_folder and not (after and after.is_folder and not after.gap):
             self._drop_all(os.path.join(parent, name), at_ns)
         if after and after.gap == "secret":
-            self.secret_files |= {os.path.join(parent, name)}
+            self.unkept_files |= {os.path.join(parent, name)}
         elif before and before.gap == "secret":
-            self.secret_files -= {os.path.join(parent, name)}
+            self.unkept_files -= {os.path.join(parent, name)}
         if name == b".gitignore" and self._scanned_ns:
             self._rules_changed = True
         if self._found is not None:

@@ -19,9 +19,9 @@ import trio
 from sessions.secrets import Secrets
 from sessions.workspace import trees
 from sessions.workspace.checkpoints import Checkpoints, Refusal
-from sessions.workspace.history import History
 from sessions.workspace.path_locks import EVERYWHERE
 from sessions.workspace.spans import Owner, Span
+from sessions.workspace.undo_stack import UndoStack
 from tests.support.trees import picture
 
 NAMES = ["a", "b", "c", "d", "d/e", "d/f", "d/f/g", "h/i", os.fsdecode(b"caf\xe9 *\n")]
@@ -50,7 +50,7 @@ def serve(pipe, folder, root, watched):
         def job(ledger):
             fuse[:] = [True] + [False] * fuse_length if fuse_length is not None else []
             try:
-                return getattr(History(checkpoints, ledger, session), verb)(force)
+                return getattr(UndoStack(checkpoints, ledger, session), verb)(force)
             except Refusal as refusal:
                 return refusal
             finally:

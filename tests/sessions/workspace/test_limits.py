@@ -12,9 +12,9 @@ import trio.testing
 from sessions.secrets import Secrets
 from sessions.workspace import checkpoints, disk, patch, tree
 from sessions.workspace.checkpoints import Checkpoints, Refusal, Uncovered
-from sessions.workspace.history import History
 from sessions.workspace.path_locks import EVERYWHERE
 from sessions.workspace.spans import Owner, Span
+from sessions.workspace.undo_stack import UndoStack
 from tests.support.trees import make_repository, picture, shell
 
 pytestmark = pytest.mark.needs("git")
@@ -39,7 +39,7 @@ class Bench:
     async def undo(self):
         """Returns the notes."""
         undone = await self.checkpoints.work(
-            EVERYWHERE, lambda ledger: History(self.checkpoints, ledger, "session").undo(False)
+            EVERYWHERE, lambda ledger: UndoStack(self.checkpoints, ledger, "session").undo(False)
         )
         return [note.replace(f"{self.work}/", "") for note in undone.notes]
 
@@ -118,7 +118,7 @@ async def test_undoing_an_undo_removes_the_folders_that_it_needed(bench):
     shutil.rmtree(bench.work / "d")
     await bench.undo()
     assert sorted(picture(bench.work)) == ["d", "d/a"]
-    await bench.checkpoints.work(EVERYWHERE, lambda ledger: History(bench.checkpoints, ledger, "session").redo(False))
+    await bench.checkpoints.work(EVERYWHERE, lambda ledger: UndoStack(bench.checkpoints, ledger, "session").redo(False))
     assert not picture(bench.work)
 
 
@@ -153,7 +153,7 @@ async def test_a_patch_that_is_too_large_shows_the_shallowest_files_and_names_th
     await bench.turn("mkdir deep; for n in 1 2 3; do seq 200 > deep/$n; done; echo real > top")
 
     def describe(ledger):
-        return patch.patch(ledger, History(bench.checkpoints, ledger, "session").net_changes(), bytes(bench.work))
+        return patch.patch(ledger, UndoStack(bench.checkpoints, ledger, "session").net_changes(), bytes(bench.work))
 
     text, notes = await bench.checkpoints.work(EVERYWHERE, describe)
     assert "+real" in text and "deep/1" in text and len(notes) == 2 and "deep/3 is left out" in notes[1]

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from protocol.events import FileStat
 from sessions.workspace.checkpoints import Checkpoints, Refusal
-from sessions.workspace.ledger import EXPIRED, Ledger, Step, decode_changes, encode
+from sessions.workspace.ledger import EXPIRED, Ledger, UndoStep, decode_changes, encode
 from sessions.workspace.repository import folders_from_root
 from sessions.workspace.restoring import Plan, carry_out, merge_text, notes_on
 from sessions.workspace.versions import WHY_NO_COPY, Change, Version, digest_of, is_within, named, shown
@@ -25,7 +25,7 @@ class Restored(Struct):
     notes: list[str]
 
 
-class History:
+class UndoStack:
     """One session's steps. What changes files must be run as a job that works everywhere."""
 
     def __init__(self, checkpoints: Checkpoints, ledger: Ledger, session: str) -> None:
@@ -74,7 +74,7 @@ class History:
             ledger.run("DELETE FROM pending WHERE session = ?", self._session)
         return left
 
-    def _flip(self, steps: Sequence[Step], verb: str, force: bool) -> Restored:
+    def _flip(self, steps: Sequence[UndoStep], verb: str, force: bool) -> Restored:
         if any(step.gap == EXPIRED for step in steps):
             raise Refusal(f"nothing was changed: {EXPIRED}")
         plan, flipped = Plan(self._ledger, self._checkpoints.holds_secret, "overwrite" if force else "refuse"), []
@@ -112,7 +112,7 @@ class History:
         done = (change for change in plan.changes if change.path not in failed)
         return Restored(files_of(done), [*notes_on(left | failed), *gaps, *notes])
 
-    def _turns(self, seq: int | None = None) -> list[Step]:
+    def _turns(self, seq: int | None = None) -> list[UndoStep]:
         """The one with this seq, or all that are not undone."""
         turns = (step for step in self._ledger.steps(self._session) if step.kind == "turn")
         return [step for step in turns if (not step.undone if seq is None else step.seq == seq)]
