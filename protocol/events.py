@@ -249,6 +249,7 @@ class RequestOpened(Wire, tag="request.opened"):
     rules: list[str] = []
     question: str | None = None
     choices: list[str] = []
+    since: float | None = None  # when it was opened, if the turn has a `timeoutMs`
 
 
 class RequestClosed(Wire, tag="request.closed"):

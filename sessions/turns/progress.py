@@ -89,11 +89,11 @@ class Progress:
             case events.TurnParked():
                 self.is_resumable = True
 
-    def last_events(self, ending: Ending) -> list[Event]:
+    def last_events(self, ending: Ending, deadline: float | None = None) -> list[Event]:
         """What closes all that the turn has open, then the ending itself. They are committed together."""
         why = _why_cut(ending, "Nothing of it had run." if self.wait else MAY_HAVE_RUN)
         return [
-            *(events.RequestClosed(request_id) for request_id in self.requests),
+            *(events.RequestClosed(request_id, deadline=deadline) for request_id in self.requests),
             *(events.ActionEnded(action_id, "interrupted", failed=True) for action_id in self.actions),
             *(events.CallEnded(call_id, output, why) for call_id, output in self.calls.items()),
             replace(ending, files=self.files, usage=self.spent) if isinstance(ending, TurnEnded) else ending,

@@ -91,7 +91,9 @@ class Runner:
         """Start no more turns, give running steps this long, and park or end every turn that was running."""
         self._draining = True
         running = [queue[0] for queue in self._queues.values() if queue[0].is_active]
-        self.stop([turn for turn in running if turn.phase == "waiting"], TurnParked())  # nobody should race a restart
+        # Nobody should race a restart. But a job may ask while the model's reply is on its way, which can finish.
+        blocked = [turn for turn in running if turn.phase == "waiting" and (turn.progress.wait or turn.progress.calls)]
+        self.stop(blocked, TurnParked())
         with trio.move_on_after(seconds):
             await _inactive(running)
         self.stop([turn for turn in running if turn.is_active], TurnParked())

@@ -64,7 +64,7 @@ class RunningTurn:
     async def run(self, reloader: Reloader) -> TurnEnded:
         changes = TurnChanges(self._services, self._turn, self._environment.toolbox.shell.running_jobs)
         try:
-            return await self._run(reloader, changes)
+            return self._turn.conclude(await self._run(reloader, changes))
         finally:
             await changes.settle()
 

@@ -124,14 +124,19 @@ class Turn:
         if self.progress.mode is not None:
             self._move("park")
         self.mode, self.deadline = self.progress.mode, self.progress.deadline
-        if self.requests and (wait := self.progress.wait):
-            self._asking_since = wait.since if wait.on == "person" else time.time()
+        if self.requests:
+            self._asking_since = min(self._opened(each).since or time.time() for each in self.requests)
 
     def ring(self, wait: TurnWaiting, by: str = "") -> None:
         """End this wait, if it is the one that the turn is in."""
         if wait is self.progress.wait and wait is not self._rung:
             self._rung, self.woken_by = wait, by
             self._changed.unpark_all()
+
+    def conclude(self, ending: TurnEnded) -> TurnEnded:
+        """Its work is done, and only tidying up is left: from here on it takes no message, and is not parked."""
+        self.ending = self.ending or ending
+        return ending
 
     def stop(self, ending: Ending) -> bool:
         """Tell its task to stop, and return whether that is news. An end outranks parking; the first cause stands."""
@@ -160,7 +165,7 @@ class Turn:
         assert self.ending is not None
         try:
             if not self._leaves_log_open:
-                self._append(*self.progress.last_events(self.ending))
+                self._append(*self.progress.last_events(self.ending, self._moved_deadline()))
             self.store_failure = None
         except StoreError as error:
             self.store_failure = str(error)
@@ -236,7 +241,7 @@ class Turn:
         """A job may ask, too, while its turn is parked in a wait."""
         if self._phase == "ended" or not (self.is_active or self.progress.wait):
             raise Fenced
-        self._append(opened, *wait)
+        self._append(replace(opened, since=self.deadline and time.time()), *wait)
 
     async def answer_to(self, request_id: str) -> RequestClosed:
         try:
@@ -266,9 +271,12 @@ class Turn:
 
     def close_request(self, request_id: str, answer: str | None = None, refusal: str | None = None) -> RequestClosed:
         """Without an answer, it is withdrawn."""
-        deadline = self.deadline and self._asking_since and self.deadline + time.time() - self._asking_since
-        self._append(closed := RequestClosed(request_id, answer, refusal, deadline))
+        self._append(closed := RequestClosed(request_id, answer, refusal, self._moved_deadline()))
         return closed
+
+    def _moved_deadline(self) -> float | None:
+        """By the time that the open requests have taken."""
+        return self.deadline and self._asking_since and self.deadline + time.time() - self._asking_since
 
     def _opened(self, request_id: str) -> RequestOpened:
         opened = self.requests[request_id].event

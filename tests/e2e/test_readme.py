@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.daemon import EXECUTABLE
+from tests.support.provider import Call
 
 ROOT = Path(__file__).parents[2]
 README = (ROOT / "README.md").read_text()
@@ -21,12 +21,18 @@ def test_the_first_command_runs_a_real_turn_with_no_config(turnd):
     assert int(done.stdout.removesuffix(" Python files\n")) >= len(list(ROOT.glob("sessions/**/*.py")))
 
 
-def test_the_other_commands_run_or_at_least_parse(turnd):
-    commands = [shlex.split(line, comments=True) for line in re.findall(r"^\$ turnd (.*)", README, re.MULTILINE)]
-    [ask] = [arguments for arguments in commands if arguments[:1] == ["ask"]]
+@pytest.mark.needs("git")
+def test_the_other_commands_lead_from_a_prompt_to_a_merge(turnd, provider):
+    commands = [shlex.split(line, comments=True) for line in re.findall(r"^\$ turnd (\w.*)", README, re.MULTILINE)]
+    ask, detached, inbox, merge = commands
+    git = ["git", "-c", "user.name=n", "-c", "user.email=n@example.com"]
+    for step in (["init", "-q"], ["commit", "-qm", "start", "--allow-empty"]):
+        subprocess.run(git + step, cwd=turnd.workspace, env=turnd.env, check=True)
     assert turnd.cli(*ask).stdout == "ok\n"
-    for arguments in commands:  # `chat` and `service install` have tests of their own, with a terminal and a manager
-        assert subprocess.run([EXECUTABLE, *arguments, "--help"], capture_output=True).returncode == 0
+    provider.script(Call("write", {"path": "fixed", "text": "yes"}))
+    assert turnd.cli(*detached).returncode == turnd.cli("wait", "fix").returncode == 0
+    assert "fix" in turnd.cli(*inbox).stdout
+    assert turnd.cli(*merge).returncode == 0 and (turnd.workspace / "fixed").read_text() == "yes"
 
 
 @pytest.mark.parametrize("page", [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")], ids=lambda page: page.name)

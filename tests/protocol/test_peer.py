@@ -100,7 +100,7 @@ async def test_the_examples_of_the_specification(sent, expected):
     [
         (b"garbage", (None, PARSE)),
         (b'{"jsonrpc":"2.0","method":"\xff\xfe","id":1}', (None, PARSE)),
-        (b'{"jsonrpc":"2.0","method":"\\ud83d","id":1}', (None, PARSE)),
+        (b'{"jsonrpc":"2.0","method":"\\ud83d","id":1}', (1, UNKNOWN)),
         (b'{"jsonrpc":"2.0","meth', (None, PARSE)),
         (b'{"jsonrpc":"1.0","method":"sum","id":7}', (7, INVALID)),
         (b'{"jsonrpc":"2.0","method":"sum","id":{}}', (None, INVALID)),

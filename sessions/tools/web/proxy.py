@@ -51,7 +51,7 @@ class Visit:
 
     def __init__(self, proxy: "Proxy") -> None:
         self._proxy = proxy
-        self._waited_before = proxy.waited
+        self._began, self._waited_before = trio.current_time(), proxy.waited
         self._notes: dict[str, None] = {}
         self.in_foreground = True
 
@@ -66,7 +66,8 @@ class Visit:
 
     async def outcome(self, wait: bool = True, succeeded: bool = False) -> str:
         """What the model has yet to be told. With `wait`, the command has ended, and open approvals are awaited."""
-        for approval in self._proxy.open_approvals if wait else ():
+        own = [approval for approval in self._proxy.open_approvals if approval.opened_at >= self._began]
+        for approval in own if wait else ():
             await approval.settled(succeeded)
             if not approval.refusal:
                 self.note(_gave_up(approval.place))
