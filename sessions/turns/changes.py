@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import trio
 
+from sessions.system.folders import is_within
 from protocol.events import Action, FileStat, TurnParked
 from protocol.methods import JobStatus
 from sessions.services import Services
@@ -16,7 +17,7 @@ from sessions.workspace.ledger import Ledger
 from sessions.workspace.repository import folders_from_root
 from sessions.workspace.spans import Owner, Span
 from sessions.workspace.undo_stack import UndoStack
-from sessions.workspace.versions import is_within, shown
+from sessions.workspace.versions import shown
 
 UNCOVERED = "No checkpoint was taken, so undo may miss changes of this turn"
 MOST_GUARDED = 200  # each is a mount in the jail, and a library's tests may have thousands of keys

@@ -22,15 +22,16 @@ import msgspec
 import structlog
 import trio
 
+from sessions.system.folders import is_within
+from sessions.system.git import GitError
 from sessions.workspace import disk, worktrees
-from sessions.workspace.git import GitError
 from sessions.workspace.ledger import Ledger, decode_changes, encode
 from sessions.workspace.path_locks import EVERYWHERE, PathLocks
 from sessions.workspace.restoring import carry_out
 from sessions.workspace.spans import Owner, Span, attribute, is_in_inner_tree, note_doubt
 from sessions.workspace.tree import TooLarge
 from sessions.workspace.trees import Secrets, Trees
-from sessions.workspace.versions import Change, Version, digest_of, is_within
+from sessions.workspace.versions import Change, Version, digest_of
 
 T = TypeVar("T")
 

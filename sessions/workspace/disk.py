@@ -5,16 +5,15 @@ No symlink is followed, in any part of a path: a command may have planted one th
 
 import os
 import stat
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from io import FileIO
 
+from sessions.system.folders import opened_folder
 from sessions.workspace.versions import LARGEST_FILE, Gap, Version, digest_of
 
 STAGED = b".turnd-restoring.tmp"
 ABSENT = (FileNotFoundError, NotADirectoryError)
-CLOCK_TICK_NS = 20_000_000
-COARSE_TICK_NS = 2_000_000_000  # of a file system whose times are whole seconds
 
 HoldsSecret = Callable[[bytes], bool]
 
@@ -24,38 +23,12 @@ def is_staged(name: bytes) -> bool:
     return name.startswith(b".turnd-") and name.endswith(b".tmp")
 
 
-@contextmanager
-def opened_folder(path: bytes, create: bool = False) -> Iterator[int]:
-    flags = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
-    folder = os.open("/", flags)
-    try:
-        for name in filter(None, path.split(b"/")):
-            if create:
-                with suppress(FileExistsError):
-                    os.mkdir(name, dir_fd=folder)
-            folder, outer = os.open(name, flags, dir_fd=folder), folder
-            os.close(outer)
-        yield folder
-    finally:
-        os.close(folder)
-
-
 def names_in(folder: int) -> list[bytes]:
     readable = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=folder)
     try:
         return [os.fsencode(name) for name in os.listdir(readable)]
     finally:
         os.close(readable)
-
-
-def stamp_of(status: os.stat_result) -> int:
-    """It differs after any change to the file, except within one tick of its clock."""
-    return hash((status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-
-
-def is_before(file_time_ns: int, moment_ns: int) -> bool:
-    """Whether a write at that moment is sure to get a later time."""
-    return moment_ns - file_time_ns > (CLOCK_TICK_NS if file_time_ns % 10**9 else COARSE_TICK_NS)
 
 
 def uncopied(status: os.stat_result, gap: Gap) -> Version:

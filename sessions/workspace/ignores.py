@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
 
-from sessions.workspace import disk
-from sessions.workspace.git import GitError, git, listed
+from sessions.system.git import GitError, git, listed
+from sessions.system.stamps import stamp_of
 from sessions.workspace.repository import folders_from_root
 from sessions.workspace.versions import LARGEST_IGNORED_FILE
 
@@ -36,7 +36,7 @@ def _lines(path: bytes) -> list[str]:
 
 def _stamp(path: bytes) -> int | None:
     try:
-        return disk.stamp_of(os.stat(path))
+        return stamp_of(os.stat(path))
     except OSError:
         return None
 

@@ -15,7 +15,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from sessions.workspace.versions import Change, Version, count_lines, is_within
+from sessions.system.folders import is_within
+from sessions.workspace.versions import Change, Version, count_lines
 
 SCHEMA = """
 CREATE TABLE contents (digest BLOB NOT NULL UNIQUE, body BLOB NOT NULL);  -- zlib

@@ -5,9 +5,10 @@ import stat
 import tempfile
 from collections.abc import Sequence
 
-from sessions.workspace.git import git
+from sessions.system.folders import is_within
+from sessions.system.git import git
 from sessions.workspace.ledger import Ledger
-from sessions.workspace.versions import WHY_NO_COPY, Change, Version, is_binary, is_within, shown
+from sessions.workspace.versions import WHY_NO_COPY, Change, Version, is_binary, shown
 
 MOST_CONTENT_BYTES = 128 << 20
 MOST_PATCH_BYTES = 16 << 20

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from sessions.workspace.versions import is_within
+from sessions.system.folders import is_within
 
 EVERYWHERE = b"/"
 

@@ -12,8 +12,9 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Literal
 
+from sessions.system.folders import opened_folder
+from sessions.system.git import GitError, git
 from sessions.workspace import disk
-from sessions.workspace.git import GitError, git
 from sessions.workspace.ledger import Ledger
 from sessions.workspace.versions import Change, Gap, Version, digest_of, is_binary, shown
 
@@ -166,7 +167,7 @@ class Plan:
 
     def _has_children(self, path: bytes) -> bool:
         try:
-            with disk.opened_folder(path) as folder:
+            with opened_folder(path) as folder:
                 children = [os.path.join(path, name) for name in disk.names_in(folder)]
         except OSError:
             return True

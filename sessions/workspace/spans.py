@@ -12,7 +12,8 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from sessions.workspace.versions import Change, Version, is_within
+from sessions.system.folders import is_within
+from sessions.workspace.versions import Change, Version
 
 WORD = rb"""[^\s'"`;|&<>()=,]+"""
 MOST_WORDS = 200

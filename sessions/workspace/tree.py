@@ -15,6 +15,8 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
+from sessions.system.folders import opened_folder
+from sessions.system.stamps import UNSETTLED, is_before, stamp_of
 from sessions.workspace import disk
 from sessions.workspace.births import sole_birth_ns
 from sessions.workspace.ignores import Ignores
@@ -28,7 +30,6 @@ MOST_BYTES = 1 << 30
 BLOCK_BYTES = 1 << 20
 LONGEST_SECRET = 8 << 10
 SLACK_BYTES = 16 << 20
-UNSETTLED = 0  # the stamp of a file that must be read again at the next scan
 
 
 class TooLarge(Exception):
@@ -205,7 +206,7 @@ class Tree:
                 continue
             self._check_cancelled()
             try:
-                with disk.opened_folder(path) as folder:
+                with opened_folder(path) as folder:
                     due += ((inner, None) for inner in self._visit(path, folder, names))
             except disk.ABSENT:
                 self._drop_all(path, time.time_ns())
@@ -237,7 +238,7 @@ class Tree:
                 continue
             if status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode):
                 self._linked.add((path, name))
-            if old and old.stamp == disk.stamp_of(status):
+            if old and old.stamp == stamp_of(status):
                 continue
             if disk.is_staged(name):
                 continue
@@ -266,15 +267,13 @@ class Tree:
                 is_ignored = path in self._own or self._ignores.ignores(path, is_folder)
             if is_ignored:
                 return Entry(Version(stat.S_IFDIR, gap="ignored") if is_folder else disk.uncopied(status, "ignored"))
-        is_settled = not is_folder and disk.is_before(status.st_ctime_ns, time.time_ns())
+        is_settled = not is_folder and is_before(status.st_ctime_ns, time.time_ns())
         if old and old.version == disk.uncopied(status, "secret"):  # this daemon may not have met the secret
             return old
         version, content = disk.read_in(folder, name, status, self._holds_secret)
         if version is None:
             return None
-        entry = Entry(
-            version, disk.stamp_of(status) if is_settled else UNSETTLED, self._end, len(content), status.st_ino
-        )
+        entry = Entry(version, stamp_of(status) if is_settled else UNSETTLED, self._end, len(content), status.st_ino)
         if old and old.version.digest == version.digest and old.offset >= 0:
             entry.offset = old.offset
         else:
@@ -329,6 +328,6 @@ class Tree:
             path, new = each.change.path, each.change.after
             if not (new and new.has_content) or each.inode in self._old_inodes:
                 continue
-            if (born_ns := sole_birth_ns(path)) and disk.is_before(born_ns, since_ns):
+            if (born_ns := sole_birth_ns(path)) and is_before(born_ns, since_ns):
                 each.change = Change(path, each.change.before, Version(new.mode, new.digest, "moved in"))
         return found

@@ -9,11 +9,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from protocol.events import FileStat
+from sessions.system.folders import is_within
 from sessions.workspace.checkpoints import Checkpoints, Refusal
 from sessions.workspace.ledger import EXPIRED, Ledger, UndoStep, decode_changes, encode
 from sessions.workspace.repository import folders_from_root
 from sessions.workspace.restoring import Plan, carry_out, merge_text, notes_on
-from sessions.workspace.versions import WHY_NO_COPY, Change, Version, digest_of, is_within, named, shown
+from sessions.workspace.versions import WHY_NO_COPY, Change, Version, digest_of, named, shown
 
 MOST_LISTED = 1_000
 WITH_FORCE = "; redo, then undo with --force, takes it back too"

@@ -75,10 +75,6 @@ def named(paths: list[bytes], most: int = 20) -> str:
     return ", ".join(map(shown, paths[:most])) + rest
 
 
-def is_within(path: bytes, folder: bytes) -> bool:
-    return path == folder or path.startswith(folder.rstrip(b"/") + b"/")
-
-
 def is_binary(content: bytes) -> bool:
     return b"\0" in content[:8000]  # git's test
 

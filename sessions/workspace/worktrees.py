@@ -8,8 +8,6 @@ import filecmp
 import hashlib
 import os
 import re
-import shutil
-import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
@@ -17,12 +15,14 @@ from itertools import groupby
 import msgspec
 from msgspec import Struct
 
+from sessions.system.folders import is_within, opened_folder, remove_tree
+from sessions.system.git import GitError, git, listed
+from sessions.system.stamps import is_before, stamp_of
 from sessions.workspace import disk
-from sessions.workspace.git import GitError, git, listed
 from sessions.workspace.ignores import matcher
 from sessions.workspace.ledger import Ledger, encode
 from sessions.workspace.repository import folders_from_root
-from sessions.workspace.versions import Change, Version, digest_of, is_within, shown
+from sessions.workspace.versions import Change, Version, digest_of, shown
 
 
 class Base(Struct, array_like=True, gc=False):
@@ -88,12 +88,8 @@ def create(ledger: Ledger, path: bytes, workspace: bytes, copy: Sequence[str], h
 
 
 def remove(ledger: Ledger, worktree: Worktree) -> None:
-    for folder, inner, _ in os.walk(worktree.path):  # build tools leave folders that are read-only
-        for path in (os.path.join(folder, name) for name in inner):
-            if not os.path.islink(path) and not os.access(path, os.R_OK | os.W_OK | os.X_OK):
-                os.chmod(path, stat.S_IRWXU)
     if os.path.lexists(worktree.path):
-        shutil.rmtree(worktree.path)
+        remove_tree(worktree.path)
     # The user may have removed either, or the repository, or have the branch checked out.
     with suppress(GitError):
         git(worktree.checkout, "worktree", "remove", "--force", "--force", worktree.path)
@@ -146,7 +142,7 @@ class Work:
         for name in sorted({*self._bases, *_files(worktree.path)}) if os.path.isdir(worktree.path) else ():
             base, own, original = self._bases.get(name, Base(None)), *self._both(name)
             with suppress(*disk.ABSENT):
-                if disk.stamp_of(os.lstat(own)) == base.stamp:
+                if stamp_of(os.lstat(own)) == base.stamp:
                     continue
             now = disk.read(own, holds_secret)[0]
             change = Change(original, base.version, None if now and now.is_folder else now)
@@ -217,7 +213,7 @@ def _copy_files(ledger: Ledger, worktree: Worktree, holds_secret: disk.HoldsSecr
     for name, folder in _copied(worktree, _files(worktree.checkout)):
         status = os.lstat(os.path.basename(name), dir_fd=folder)
         version, content = disk.read_in(folder, os.path.basename(name), status, holds_secret)
-        base = Base(version, disk.stamp_of(status) if disk.is_before(status.st_mtime_ns, status.st_ctime_ns) else 0)
+        base = Base(version, stamp_of(status) if is_before(status.st_mtime_ns, status.st_ctime_ns) else 0)
         if version and version.has_content:
             blob = hashlib.new(algorithm, b"blob %d\0%s" % (len(content), content)).hexdigest().encode()
             if blob in committed:
@@ -232,8 +228,8 @@ def _copied(worktree: Worktree, names: Iterable[bytes]) -> Iterator[tuple[bytes,
     for parent, siblings in groupby(sorted(names, key=os.path.dirname), os.path.dirname):
         with (
             suppress(*disk.ABSENT),  # git still lists the files of a folder that was deleted
-            disk.opened_folder(os.path.join(worktree.checkout, parent)) as source,
-            disk.opened_folder(os.path.join(worktree.path, parent), create=True) as target,
+            opened_folder(os.path.join(worktree.checkout, parent)) as source,
+            opened_folder(os.path.join(worktree.path, parent), create=True) as target,
         ):
             yield from ((name, target) for name in siblings if disk.copy(source, target, os.path.basename(name)))
 
