@@ -2,10 +2,7 @@
 
 import os
 import re
-import signal
-import subprocess
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
@@ -13,9 +10,9 @@ import trio
 
 from sessions.memory_file import memory_file
 from sessions.settings.schema import Hook
+from sessions.system.capture import CannotStart, run_captured
 
 OUTPUT_BYTES = 4 << 20  # enough for an `updatedInput` with a file in it
-DRAIN_SECONDS = 0.1  # a process left in the background may hold the pipes open for ever
 CANNOT_START = (126, 127)  # the shell's codes for a program that is not executable, or not there
 
 Permission = Literal["allow", "ask", "deny"]
@@ -84,38 +81,16 @@ async def _run(hook: Hook, stdin: bytes, cwd: str, environ: Mapping[str, str], r
         with open(memory_file("hook"), "w+b") as file:  # unlike a pipe, it waits for nobody to read it
             file.write(stdin)
             file.seek(0)
-            process = await trio.lowlevel.open_process(
-                [shell, "-c", hook.command],
-                stdin=file.fileno(),
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                cwd=cwd,
-                env=environ,
-                start_new_session=True,
+            argv = [shell, "-c", hook.command]
+            ran = await run_captured(
+                argv, cwd, environ, seconds=hook.timeout, most_bytes=OUTPUT_BYTES, stdin=file.fileno()
             )
-    except (OSError, ValueError) as error:
+    except (OSError, CannotStart) as error:
         result.failure = f"could not start: {error}"
         return
-    assert process.stdout and process.stderr
-    try:
-        async with process.stdout, process.stderr, trio.open_nursery() as readers:
-            readers.start_soon(_collect, process.stdout, result.stdout)
-            readers.start_soon(_collect, process.stderr, result.stderr)
-            result.failure = f"timed out after {hook.timeout:g} s"
-            with trio.move_on_after(hook.timeout):
-                result.code, result.failure = await process.wait(), ""
-            readers.cancel_scope.relative_deadline = DRAIN_SECONDS
-    finally:
-        if result.code is None:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            with trio.move_on_after(1, shield=True):
-                await process.wait()
-
-
-async def _collect(stream: trio.abc.ReceiveStream, kept: bytearray) -> None:
-    async for chunk in stream:
-        kept += chunk[: OUTPUT_BYTES - len(kept)]
+    result.code, result.stdout, result.stderr = ran.code, ran.stdout, ran.stderr
+    if ran.code is None:
+        result.failure = f"timed out after {hook.timeout:g} s"
 
 
 def _read(event: str, hook: Hook, result: Exit, answer: Answer) -> None:
