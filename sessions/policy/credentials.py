@@ -18,7 +18,9 @@ ABOUT_ONE = (
     r"|header|endpoint|host|port|domain|helper|command|enabled|method|mode|provider|backend|prefix|algorithm|store)$"
     r"|(?<!webhook)_ur[li]$|(^|_)(public|publishable|max)_|^git_config_key_"
 )
-ISSUED_TOKEN = r"([sr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|npm_|pypi-|whsec_|AKIA|AIza|eyJ)[\w.-]{16,}"
+ISSUED_TOKEN = re.compile(
+    r"([sr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|npm_|pypi-|whsec_|AKIA|AIza|eyJ)[\w.-]{16,}"
+)
 PLAIN_WORD = r"[A-Z]?[a-z]{1,13}|[A-Z]{1,14}|\d{1,5}"
 PLACEHOLDER = r"(?i)your[-_ ].*|<.*>|\$\{\w+\}|\$\(.*|(?-i:\$[A-Z_]+)|[x*.-]+|(change|replace)[-_ ]?(me|this)"
 FILE_PATH = r"(~|\.{1,2})/.*|(/[\w.@-]+)*/([a-z_.-]+|[\w.@-]+\.\w{2,5})"
@@ -37,7 +39,7 @@ def is_credential_name(name: str) -> bool:
 
 
 def is_credential(name: str, value: str) -> bool:
-    return is_credential_name(name) or bool(re.fullmatch(ISSUED_TOKEN, value))
+    return is_credential_name(name) or bool(ISSUED_TOKEN.fullmatch(value))
 
 
 def without_credentials(urls: str) -> str:

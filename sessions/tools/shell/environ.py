@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from functools import lru_cache
 
 from sessions.policy.credentials import is_credential, without_credentials
 from sessions.tools.function import ToolContext
@@ -40,11 +39,6 @@ def command_environ(context: ToolContext) -> dict[str, str]:
     return {name: value for name, value in context.environ.items() if name not in withheld} | UNATTENDED
 
 
-@lru_cache(maxsize=4096)
-def _is_withheld(name: str, value: str) -> bool:
-    return is_credential(name, value) or bool(NOT_IN_JAIL.fullmatch(name))
-
-
 def jail_environ(
     context: ToolContext, is_writable: Callable[[str], bool], home: str, proxy_port: int
 ) -> dict[str, str]:
@@ -54,7 +48,7 @@ def jail_environ(
     def stays(name: str, value: str) -> bool:
         if name in passed:
             return True
-        if _is_withheld(name, value):
+        if is_credential(name, value) or NOT_IN_JAIL.fullmatch(name):
             return False
         return not (value.startswith("/") and CACHE_VARIABLE.fullmatch(name)) or is_writable(value)
 
