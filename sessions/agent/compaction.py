@@ -6,9 +6,10 @@ The one `compacted` event is the only effect, so a summary that stalls, fails or
 from collections.abc import Sequence
 
 from protocol.events import Compacted, ResultsDropped
-from sessions.agent.history import CHARACTERS_PER_TOKEN, History, estimate_tokens
+from sessions.agent.history import History, tokens_of
 from sessions.agent.model import Model, transcript
 from sessions.providers.messages import Message, ProviderError, ToolResult
+from sessions.providers.sizes import CHARACTERS_PER_TOKEN
 from sessions.tools.clipping import clip
 
 COMPACT_AT = 0.8  # of the context window; the rest is room for the next reply
@@ -37,7 +38,7 @@ def results_to_drop(history: History, context_window: int) -> ResultsDropped | N
 
 def tail_length(messages: Sequence[Message], context_window: int) -> int:
     """How many recent messages stay as they are. The tail never starts at a result, parted from its call."""
-    sizes = [estimate_tokens(message) for message in messages]
+    sizes = [tokens_of(message) for message in messages]
     room = min(context_window * TAIL_SHARE, sum(sizes) / 2)
     kept = 0
     for count in range(1, len(messages)):

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from protocol.events import GoalJudged
-from sessions.agent.history import CHARACTERS_PER_TOKEN
 from sessions.agent.model import Model, transcript
 from sessions.providers.messages import Message
+from sessions.providers.sizes import CHARACTERS_PER_TOKEN
 from sessions.tools.clipping import clip
 
 MAX_ROUNDS = 10

@@ -8,9 +8,9 @@ import trio
 from protocol.paths import Paths
 from protocol.setup import CommandInfo, SetupItem
 from sessions.agent import commands, skills
-from sessions.agent.history import CHARACTERS_PER_TOKEN
 from sessions.agent.instructions import Instructions
 from sessions.agent.sources import Sources
+from sessions.providers.sizes import TOKENS_PER_MESSAGE, estimate_tokens
 from sessions.system.folders import is_within
 from sessions.workspace.repository import folders_from_root
 
@@ -69,7 +69,7 @@ def _skill_folder(path: str) -> str:
 
 
 def tokens_in(text: str) -> int:
-    return round(len(text) / CHARACTERS_PER_TOKEN)
+    return estimate_tokens([text]) - TOKENS_PER_MESSAGE
 
 
 class GuidanceCache:

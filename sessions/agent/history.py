@@ -15,10 +15,10 @@ import trio
 from protocol import events
 from protocol.content import Block, ImageBlock, Mode, ResourceLink, TextBlock
 from sessions.providers.messages import AssistantMessage, Image, Message, ToolResult, UserMessage
+from sessions.providers.sizes import estimate_tokens
 from sessions.store.log import Entry, Log
 from sessions.tools.clipping import clip
 
-CHARACTERS_PER_TOKEN = 3.5  # code is denser than prose, and an estimate that is too low overflows
 IMAGE_TOKENS = 1_500
 EVAL_CHARACTERS = 2_000
 SHORT_RESULT_TOKENS = 100
@@ -36,21 +36,20 @@ MODE_NOTES: dict[Mode, str] = {
 }
 
 
-def estimate_tokens(message: Message) -> int:
+def tokens_of(message: Message) -> int:
     match message:
         case UserMessage(parts):
-            images = sum(isinstance(part, Image) for part in parts)
-            characters = sum(len(part) for part in parts if isinstance(part, str))
+            texts = [part for part in parts if isinstance(part, str)]
+            images = len(parts) - len(texts)
         case AssistantMessage():
-            images, characters = 0, len(message.text) + sum(len(call.arguments) for call in message.calls)
+            images, texts = 0, [message.text, *(call.arguments for call in message.calls)]
         case ToolResult():
-            images, characters = len(message.images), len(message.output)
-    return 4 + images * IMAGE_TOKENS + int(characters / CHARACTERS_PER_TOKEN)
+            images, texts = len(message.images), [message.output]
+    return images * IMAGE_TOKENS + estimate_tokens(texts)
 
 
-def _droppable_tokens(message: Message) -> int:
-    tokens = estimate_tokens(message) if isinstance(message, ToolResult) else 0
-    return tokens if tokens > SHORT_RESULT_TOKENS else 0
+def _droppable_tokens(message: Message, tokens: int) -> int:
+    return tokens if isinstance(message, ToolResult) and tokens > SHORT_RESULT_TOKENS else 0
 
 
 def result_text(ended: events.CallEnded) -> str:
@@ -96,6 +95,7 @@ class History:
         self.reminders: set[str] = set()  # what the model has been told, and still sees
         self.messages: list[Message] = []
         self._seqs: list[int] = []  # of the event that completed each message
+        self._sizes: list[int] = []  # of each, in tokens: estimating reads the whole text, so it is done once
         self.tokens = 0  # as the provider last counted, plus an estimate for what came after
         self.compacted_call_ids: set[str] = set()  # new calls must not reuse them
         self._queued: dict[str | None, events.TurnQueued] = {}
@@ -136,8 +136,9 @@ class History:
         index = len(self.messages)
         while index and (kept_tokens > 0 or isinstance(self.messages[index], ToolResult)):
             index -= 1
-            kept_tokens -= estimate_tokens(self.messages[index])
-        return self.seq_of_last(len(self.messages) - index), sum(map(_droppable_tokens, self.messages[:index]))
+            kept_tokens -= self._sizes[index]
+        saved = sum(map(_droppable_tokens, self.messages[:index], self._sizes))
+        return self.seq_of_last(len(self.messages) - index), saved
 
     @property
     def ends_with_answer(self) -> bool:
@@ -200,13 +201,17 @@ class History:
     def _add(self, message: Message) -> None:
         self.messages.append(message)
         self._seqs.append(self._cursor)
-        self.tokens += estimate_tokens(message)
-        self.result_tokens += _droppable_tokens(message)
+        self._sizes.append(tokens := tokens_of(message))
+        self.tokens += tokens
+        self.result_tokens += _droppable_tokens(message, tokens)
+
+    def _put(self, index: int, message: Message) -> None:
+        self.messages[index], self._sizes[index] = message, tokens_of(message)
 
     def _drop_results(self, before: int) -> None:
         for index, message in enumerate(self.messages[: bisect_left(self._seqs, before)]):
-            if isinstance(message, ToolResult) and (tokens := _droppable_tokens(message)):
-                self.messages[index] = ToolResult(message.call_id, DROPPED, message.failed)
+            if isinstance(message, ToolResult) and (tokens := _droppable_tokens(message, self._sizes[index])):
+                self._put(index, ToolResult(message.call_id, DROPPED, message.failed))
                 self.tokens, self.result_tokens = self.tokens - tokens, self.result_tokens - tokens
 
     def _tell(self, text: str) -> None:
@@ -239,8 +244,9 @@ class History:
         index, written = self._prompt
         old = self.messages[index]
         assert isinstance(old, UserMessage)
-        self.messages[index] = new = UserMessage((*map(_part, prompt), *old.parts[written:]))
-        self.tokens += estimate_tokens(new) - estimate_tokens(old)
+        self.tokens -= self._sizes[index]
+        self._put(index, UserMessage((*map(_part, prompt), *old.parts[written:])))
+        self.tokens += self._sizes[index]
 
     def _take_result(self, ended: events.CallEnded) -> None:
         if ended.call_id in self.unanswered:
@@ -288,8 +294,9 @@ class History:
         self.compacted_call_ids.update(m.call_id for m in self.messages[:dropped] if isinstance(m, ToolResult))
         summary = UserMessage((_aside(f"The conversation so far, summarised:\n{event.summary}"),))
         self.messages, self._seqs = [summary, *self.messages[dropped:]], [0, *self._seqs[dropped:]]
-        self.tokens = sum(map(estimate_tokens, self.messages))
-        self.result_tokens = sum(map(_droppable_tokens, self.messages))
+        self._sizes = [tokens_of(summary), *self._sizes[dropped:]]
+        self.tokens = sum(self._sizes)
+        self.result_tokens = sum(map(_droppable_tokens, self.messages, self._sizes))
         self.reminders = set()
         facts = [self._situation, None if self._mode in (None, "ask") else f"The mode is {self._mode}."]
-        self.messages[0] = UserMessage((*summary.parts, *(_aside(fact) for fact in facts if fact)))
+        self._put(0, UserMessage((*summary.parts, *(_aside(fact) for fact in facts if fact))))
