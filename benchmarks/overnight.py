@@ -21,6 +21,7 @@ from tests.support.provider import Call, Fail, Say, ScriptedProvider
 
 KEY = "sk-overnight-0123456789abcdef"
 HOUR_S = 3_600
+SETTLE_S = 3  # for the fork server to start, and the last turns to be parked
 WATCH_S = 20
 RESTARTS = 3
 WAIT_S = 10  # long enough for all sessions to be waiting at once
@@ -34,7 +35,9 @@ WAITS = {
 def footprint_mib(pid):
     """Of the daemon and all its processes, with the memory file that holds the clients' environments."""
     daemon = psutil.Process(pid)
-    held = sum(each.memory_full_info().pss for each in (daemon, *daemon.children(recursive=True)))
+    # Without the pages of files: a process's share of those changes with whatever else runs on the machine.
+    sizes = [each.memory_info() for each in (daemon, *daemon.children(recursive=True))]
+    held = sum(size.rss - size.shared for size in sizes)
     files = {link.stat() for link in Path(f"/proc/{pid}/fd").iterdir() if "turnd-handover" in str(link.readlink())}
     return (held + sum(file.st_size for file in files)) / 2**20
 
@@ -55,10 +58,11 @@ def waiting(turnd, turns):
         client.messages.clear()
 
     def count(state):
-        return sum(item["state"] in state for item in turnd.connect().call("_turnd/inbox", busy=True)["items"])
+        with closing(turnd.connect()) as visitor:
+            return sum(item["state"] in state for item in visitor.call("_turnd/inbox", busy=True)["items"])
 
     def report(when, pid, before):
-        time.sleep(3)  # for the last turns to be parked
+        time.sleep(SETTLE_S)
         used = cpu_s(pid)
         time.sleep(WATCH_S)
         cpu_ms, memory = (cpu_s(pid) - used) * 1000, footprint_mib(pid) - before
@@ -67,6 +71,7 @@ def waiting(turnd, turns):
 
     submit("warm")
     until(lambda: count(("done",)))
+    time.sleep(SETTLE_S)
     before = footprint_mib(turnd.process.pid)
     for number in range(turns):
         submit(list(WAITS)[number % len(WAITS)])

@@ -13,6 +13,45 @@ from daemon.handover.pickup import TRANSFER_S, address_for, pick_up
 from daemon.listener import HANDED_OVER, passed_descriptors
 from daemon.notify import Notifier
 
+DORMANT = 'read _ <&2; exec "$@" 2>/dev/null'
+
+
+class _Holder:
+    """A shell until it is woken or the daemon is gone, which spares 4 MiB and a start of Python for each wait.
+
+    Meanwhile the kernel keeps what was sent, but it has room for only a few descriptors.
+    """
+
+    def __init__(self, address: str, python: str, program: int) -> None:
+        self._connection, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._connection.settimeout(TRANSFER_S)
+        self._alarm, bell = socket.socketpair()
+        with theirs, bell, socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+            listener.bind(address)
+            listener.listen()
+            self._process = subprocess.Popen(
+                ["/bin/sh", "-c", DORMANT, "sh", python, "-I", "-S", f"/proc/self/fd/{program}", "turnd-handover"],
+                pass_fds=[program],
+                stdin=theirs.fileno(),
+                stdout=listener.fileno(),
+                stderr=bell.fileno(),
+                cwd="/",
+                env={},
+                start_new_session=True,
+            )
+
+    def send(self, name: str, descriptor: int) -> None:
+        socket.send_fds(self._connection, [name.encode()], [descriptor])
+
+    def wake(self) -> None:
+        self._alarm.close()
+
+    def end(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._alarm.close()
+        self._connection.close()
+
 
 class Carrier:
     """What it holds when the daemon exits or dies goes to the next daemon on this store."""
@@ -23,7 +62,7 @@ class Carrier:
         self._store = store
         # Taken now, since a restart often follows an upgrade, which may have removed both.
         self._python, self._program = os.path.realpath(sys.executable), os.open(holder.__file__, os.O_RDONLY)
-        self._holder: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._holder: _Holder | None = None
         self._stored: list[str] = []
 
     def take(self) -> dict[str, int]:
@@ -44,33 +83,16 @@ class Carrier:
             self._notifier.store_descriptor(HANDED_OVER + name, descriptor)
             self._stored.append(HANDED_OVER + name)
         elif self._store != ":memory:":
-            self._holder = self._holder or self._start_holder()
-            socket.send_fds(self._holder[1], [(HANDED_OVER + name).encode()], [descriptor])
+            if self._holder is None:
+                self._holder = _Holder(address_for(self._store), self._python, self._program)
+            else:
+                self._holder.wake()
+            self._holder.send(HANDED_OVER + name, descriptor)
 
     def dismiss(self) -> None:
         """Hold nothing for the next daemon."""
         while self._stored:
             self._notifier.forget_descriptor(self._stored.pop())
         if self._holder is not None:
-            (process, connection), self._holder = self._holder, None
-            process.kill()
-            process.wait()
-            connection.close()
-
-    def _start_holder(self) -> tuple[subprocess.Popen[bytes], socket.socket]:
-        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs, socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
-            listener.bind(address_for(self._store))
-            listener.listen()
-            ours.settimeout(TRANSFER_S)
-            process = subprocess.Popen(
-                [self._python, "-I", "-S", f"/proc/self/fd/{self._program}", "turnd-handover"],
-                pass_fds=[self._program],
-                stdin=theirs.fileno(),
-                stdout=listener.fileno(),
-                stderr=subprocess.DEVNULL,
-                cwd="/",
-                env={},
-                start_new_session=True,
-            )
-        return process, ours
+            self._holder.end()
+            self._holder = None

@@ -6,7 +6,6 @@ Invariants:
 2. A waiting turn costs one sleeping task here, and nothing else.
 """
 
-import math
 import time
 from collections.abc import Callable, Iterable
 
@@ -27,8 +26,11 @@ CLOCK_CHECK_S = 300.0  # trio's clock stands still while the machine is suspende
 
 async def _until(turn: Turn, condition: Callable[[], object], moment: float | None) -> None:
     """Wait for the condition, or for a moment of the wall clock."""
-    while not condition() and (left := math.inf if moment is None else moment - time.time()) > 0:
-        with trio.move_on_after(left if moment is None else min(left, CLOCK_CHECK_S)):
+    if moment is None:
+        await turn.until(condition)
+        return
+    while not condition() and (left := moment - time.time()) > 0:
+        with trio.move_on_after(min(left, CLOCK_CHECK_S)):
             await turn.until(condition)
 
 
@@ -60,7 +62,8 @@ class Attendant:
             return turn.phase == "ended" or turn.progress.wait is not wait or turn.wait_is_over
 
         if wait.job is None:
-            await self._see_through(turn, wait, is_over)
+            await self._linger(turn, wait, is_over)
+            await _until(turn, is_over, wait.until)
         elif environment := self._cache.peek(turn.session):  # a live job keeps it in the cache
             async with trio.open_nursery() as nursery:
 
@@ -69,12 +72,13 @@ class Attendant:
                     turn.ring(wait)
 
                 nursery.start_soon(ring_at_its_end, wait.job)
-                await self._see_through(turn, wait, is_over)
+                await self._linger(turn, wait, is_over)
+                await _until(turn, is_over, wait.until)
                 nursery.cancel_scope.cancel()
         turn.ring(wait)
         self._advance(turn.session)
 
-    async def _see_through(self, turn: Turn, wait: TurnWaiting, is_over: Callable[[], bool]) -> None:
+    async def _linger(self, turn: Turn, wait: TurnWaiting, is_over: Callable[[], bool]) -> None:
         if turn.is_active and turn.parent is None:  # a task agent waits within its parent's cell
             self._lingering.append(turn)
             self._park(self._lingering[:-MOST_LINGERING])
@@ -86,7 +90,6 @@ class Attendant:
             await turn.until(lambda: turn.phase != "stopping")
             if turn.phase == "parked":
                 await self._cache.rest(turn.session)
-        await _until(turn, is_over, wait.until)
 
     def _park(self, turns: list[Turn]) -> None:
         self._stop([turn for turn in turns if turn.phase == "waiting" and turn.progress.wait], TurnParked())

@@ -154,6 +154,7 @@ def test_an_approval_is_asked_again_if_the_change_is_no_longer_the_one_that_was_
     assert "zero" in second["action"]["diff"]["oldText"] and notes.read_text() == "zero\ntwo\n"
     after.answer(second, "allow_once")
     assert after.finish(turn).status == "completed" and notes.read_text() == "zero\n2\n"
+    assert "level=error" not in (turnd.home / "turnd.log").read_text()
 
 
 def test_a_time_limit_holds_across_a_restart_and_spares_the_time_that_a_person_took(turnd, provider):
