@@ -9,7 +9,6 @@ Invariants:
 """
 
 import os
-from collections import deque
 from collections.abc import Iterable, Sequence
 
 import structlog
@@ -41,7 +40,7 @@ class Runner:
         self._registry = registry
         self._cache = cache
         self._reloader = reloader
-        self._queues: dict[str, deque[Turn]] = {}  # its turns keep a session alive when its clients have left
+        self._queues: dict[str, list[Turn]] = {}  # its turns keep a session alive when its clients have left
         self._attendant = Attendant(services, cache, self.stop, self.advance)
         self._draining = False
         self._log = structlog.get_logger()
@@ -68,7 +67,7 @@ class Runner:
         return turn
 
     def enqueue(self, turn: Turn) -> None:
-        self._queues.setdefault(turn.session.id, deque()).append(turn)
+        self._queues.setdefault(turn.session.id, []).append(turn)
         self._attendant.limit(turn)
         if self._draining or self._queues[turn.session.id][0].progress.wait:
             self._services.handover.remember({turn.id: turn.caller})

@@ -26,7 +26,7 @@ from sessions.turns.context import CallContext, Supervisor, TurnContext
 from sessions.turns.hooks import TurnHooks
 from sessions.turns.meter import TurnMeter
 from sessions.turns.setup import TurnSetup
-from sessions.turns.turn import Turn
+from sessions.turns.turn import Fenced, Turn
 
 
 def explain(error: BaseException) -> Failure:
@@ -40,6 +40,8 @@ def explain(error: BaseException) -> Failure:
             return Failure("config", str(error))
         case SandboxUnavailable():
             return Failure("sandbox", f"The sandbox could not be started: {error}")
+        case Fenced():  # a call that unwinds as its turn is parked; that ending stands
+            return Failure("interrupted", "The turn was parked.")
         case WorkspaceGone():
             return Failure("workspace", str(error))
         case StoreError():

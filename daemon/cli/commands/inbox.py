@@ -65,7 +65,9 @@ def _await_end(follower: Follower, opened: Json, deadline: float | None) -> Json
     follower.open(session["sessionId"])
     now = follower.attach(shows=False)
     cursor, unended = recall(follower, now)
-    follower.attach(cursor, carry_on=True, shows=False)
+    pending = follower.attach(cursor, carry_on=True, shows=False)["turns"]
+    if any(turn["state"] == "waiting_for_client" for turn in pending):
+        say(f"{handle_of(session)} needs its client again: run `turnd attach` on it from the shell that sent it.")
     asking = {request["requestId"] for request in now["requests"]}
     result: Json = {"status": "idle", "error": None}
     while unended:
