@@ -8,6 +8,8 @@ from sessions.timeline import Mark, began_at, numbered
 
 
 def forget_from(store: Store, session: Session, rewound: Rewound) -> None:
+    if session.deleted:  # meanwhile, and nothing of it may stay
+        return
     # The model goes back to older text, so each file that it has read counts as changed since.
     store.database.commit([("UPDATE seen SET fingerprint = x'' WHERE session = ?", (session.record.number,))])
     session.log.append(None, rewound)
