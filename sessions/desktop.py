@@ -9,8 +9,8 @@ from collections.abc import Mapping
 import structlog
 import trio
 
-from sessions.policy.policy import is_within
 from sessions.store.records import Record
+from sessions.system.folders import is_within
 
 DESKTOP_VARIABLES = ("DBUS_SESSION_BUS_ADDRESS", "WAYLAND_DISPLAY", "DISPLAY")
 BODY_CHARACTERS = 200
