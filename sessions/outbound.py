@@ -21,7 +21,7 @@ class ProxyRefused(Exception):
     pass
 
 
-class Proxy(NamedTuple):
+class UpstreamProxy(NamedTuple):
     scheme: str
     host: str
     port: int
@@ -49,13 +49,13 @@ def route_for(url: SplitResult, environ: Mapping[str, str]) -> Route:
     )
 
 
-def parse_proxy(address: str) -> Proxy:
+def parse_proxy(address: str) -> UpstreamProxy:
     try:
         url = urlsplit(address)
         if url.scheme not in PORTS or not url.hostname:
             raise ValueError("not a proxy")
         auth = (unquote(url.username).encode(), unquote(url.password or "").encode()) if url.username else None
-        return Proxy(url.scheme, url.hostname.encode("idna").decode(), url.port or PORTS[url.scheme], auth)
+        return UpstreamProxy(url.scheme, url.hostname.encode("idna").decode(), url.port or PORTS[url.scheme], auth)
     except ValueError:  # the address is not shown, as it may hold a password
         raise BadVariable("HTTPS_PROXY, HTTP_PROXY and ALL_PROXY must be http, https or socks5 URLs") from None
 

@@ -8,13 +8,13 @@ import socksio
 import trio
 from socksio import socks5
 
-from sessions.outbound import Proxy, ProxyRefused, tls_context
+from sessions.outbound import ProxyRefused, UpstreamProxy, tls_context
 
 Headers = list[tuple[bytes, bytes]]
 
 
 async def dial_through(
-    proxy: Proxy, host: str, port: int, trusted: str | None, *, as_tunnel: bool
+    proxy: UpstreamProxy, host: str, port: int, trusted: str | None, *, as_tunnel: bool
 ) -> tuple[trio.abc.Stream, Headers | None]:
     """A connection. If it ends at an HTTP proxy and not at the host, also the headers that requests need there."""
     stream: trio.abc.Stream = await trio.open_tcp_stream(proxy.host, proxy.port)

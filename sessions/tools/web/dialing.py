@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import h11
 import trio
 
-from sessions.outbound import BadVariable, Proxy, ProxyRefused, parse_proxy, root_cause, route_for
+from sessions.outbound import BadVariable, ProxyRefused, UpstreamProxy, parse_proxy, root_cause, route_for
 from sessions.policy.urls import Url
 from sessions.tools.function import ToolError
 from sessions.tools.web.relay import BROKEN, CHUNK_BYTES
@@ -97,7 +97,7 @@ def _addresses(found: Sequence[Any]) -> list[str]:
     return list(dict.fromkeys(plain_host(entry[4][0].partition("%")[0]) for entry in found))
 
 
-def users_proxy(url: Url, environ: Mapping[str, str]) -> Proxy | None:
+def users_proxy(url: Url, environ: Mapping[str, str]) -> UpstreamProxy | None:
     try:
         address = route_for(urlsplit(url.origin), environ).proxy
         return parse_proxy(address) if address else None
@@ -106,7 +106,7 @@ def users_proxy(url: Url, environ: Mapping[str, str]) -> Proxy | None:
 
 
 async def dial(
-    url: Url, addresses: Sequence[str], proxy: Proxy | None, environ: Mapping[str, str], as_tunnel: bool
+    url: Url, addresses: Sequence[str], proxy: UpstreamProxy | None, environ: Mapping[str, str], as_tunnel: bool
 ) -> tuple[trio.abc.Stream, Headers | None]:
     """A connection. If it ends at an HTTP proxy and not at the host, also the headers that requests need there."""
     try:
