@@ -108,7 +108,7 @@ def test_the_files_that_hooks_and_servers_name_are_guarded(paths, user_file, rep
     commands = ['"$CLAUDE_PROJECT_DIR"/a\\ b.sh src >> log', "cat | python3 ./check.py"]
     tables = "".join(f"[[hooks.Stop]]\ncommand = {json.dumps(command)}\n" for command in commands)
     user_file.write_text('mcp.s = {command = "node", args = ["server.js"]}\n' + tables)
-    guarded = guarded_files(resolve(paths, repo), str(repo), paths.home)
+    guarded = guarded_files(resolve(paths, repo), [str(repo)], paths.home)
     assert list(map(os.path.basename, guarded)) == ["a b.sh", "check.py", "server.js"]
 
 
