@@ -9,14 +9,16 @@ import structlog
 from msgspec import Struct
 
 from daemon.acp import options
-from daemon.acp.updates import Update, changed_files, fenced, message
+from daemon.acp.updates import Update, changed_files, message
 from daemon.connection import Connection
 from daemon.methods import changes, core
 from protocol import changes as wire
 from protocol.content import ADDED_TEXT, Block, Resource, ResourceBlock, TextBlock, own_words
 from protocol.errors import INVALID_PARAMS, REFUSED, RpcError
+from protocol.markdown import fenced
 from protocol.methods import Rewind, SessionRef
 from protocol.setup import CommandInfo, DescribeSetup
+from sessions.inbox import cost_of
 from sessions.session import Session
 from sessions.settings.loader import SettingsError
 from sessions.tools.clipping import clip
@@ -81,7 +83,7 @@ async def _rename(client: Connection, session: Session, given: re.Match[str]) ->
 
 
 async def _cost(client: Connection, session: Session, given: re.Match[str]) -> Answer:
-    cost = options.cost_of(client, session)
+    cost = cost_of(session.record, client.engine.turns(session))
     return Answer("A model's price is unknown." if cost is None else f"This session has cost ${cost:,.4f}.")
 
 

@@ -1,4 +1,4 @@
-"""What an editor may pick for a session, and is told of it: its mode, its model, its title and its cost."""
+"""What an editor may pick for a session, and is told of it: its mode, its model and its title."""
 
 from typing import Any, Final
 
@@ -31,12 +31,6 @@ def rename(client: Connection, session: Session, title: str) -> str:
         raise RpcError(INVALID_PARAMS, "the title is empty")
     client.engine.change(session, title=title)
     return session.record.title or title
-
-
-def cost_of(client: Connection, session: Session) -> float | None:
-    """With the turn that is under way. None if a price is unknown."""
-    costs = [session.record.cost, *(t.progress.spent.cost for t in client.engine.turns(session) if t.progress.spent)]
-    return None if None in costs else round(sum(cost or 0 for cost in costs), 9)
 
 
 def _select(name: str, current: str, options: list[dict[str, str]]) -> dict[str, Any]:

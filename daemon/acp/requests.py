@@ -5,9 +5,10 @@ from functools import partial
 from typing import Any
 
 from daemon.acp.calls import action_card
-from daemon.acp.updates import content, dig, fenced
+from daemon.acp.updates import content, dig
 from daemon.connection import Connection
 from protocol.events import Action, Failure, RequestOpened, TurnEnded
+from protocol.markdown import fenced
 from protocol.peer import Message
 from sessions.session import Session
 from sessions.store import StoreError

@@ -6,6 +6,7 @@ from typing import Any, Final
 from protocol import events
 from protocol.content import TextBlock
 from protocol.events import Event, FileStat
+from protocol.markdown import fenced
 from sessions.tools.clipping import clip
 
 Update = dict[str, Any]
@@ -24,14 +25,6 @@ def dig(value: Any, *keys: str) -> Any:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
-
-
-def fenced(text: str, language: str = "") -> str:
-    """Editors render content as Markdown, so code and output go in a fence that they cannot close."""
-    fence, text = "```", text.rstrip("\n")
-    while fence in text:
-        fence *= 2
-    return f"{fence}{language}\n{text}\n{fence}"
 
 
 def content(text: str) -> dict[str, Any]:

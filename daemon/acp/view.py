@@ -11,6 +11,7 @@ from daemon.connection import Connection
 from protocol import events
 from protocol.content import TextBlock
 from protocol.errors import RpcError
+from sessions.inbox import cost_of
 from sessions.session import Session
 from sessions.settings.loader import SettingsError
 from sessions.store.log import Entry
@@ -168,8 +169,9 @@ class AcpView:
             return []
         used = usage.tokens.input + usage.tokens.output
         update: Update = {"sessionUpdate": "usage_update", "used": used, "size": usage.context_window}
-        if usage.cost is not None and (cost := options.cost_of(self._client, self._session)) is not None:
-            update["cost"] = {"amount": cost, "currency": "USD"}
+        cost = cost_of(self._session.record, self._client.engine.turns(self._session))
+        if usage.cost is not None and cost is not None:
+            update["cost"] = {"amount": round(cost, 9), "currency": "USD"}
         return [update]
 
     def _changed(self, event: events.SessionChanged) -> list[Update]:

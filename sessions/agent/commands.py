@@ -2,10 +2,10 @@
 
 import os
 import re
-import shlex
 from collections.abc import Mapping
 
 from sessions.agent.skills import Prompt
+from sessions.policy.words import typed_words
 
 INVOCATION = re.compile(r"\s*/(\w[\w.:-]*)(?:\s+(.*))?\Z", re.DOTALL)
 PLACEHOLDER = re.compile(r"(\\?)\$(?:ARGUMENTS\[(\d{1,3})\]|(\d{1,3})(?!\w|\.\d)|\{(\w+)\}|([A-Za-z_]\w*))")
@@ -57,10 +57,7 @@ def expand(prompt: Prompt, arguments: str, session_id: str, root: str) -> str:
     """In one pass, so that the arguments stay as they were typed."""
     folder = os.path.dirname(prompt.path)
     variables = {"CLAUDE_SKILL_DIR": folder, "CLAUDE_PROJECT_DIR": root, "CLAUDE_SESSION_ID": session_id}
-    try:
-        words = shlex.split(arguments[:10_000])
-    except ValueError:  # prose with an apostrophe
-        words = arguments.split()
+    words = typed_words(arguments[:10_000])
     given = dict(zip(prompt.arguments, words + [""] * len(prompt.arguments), strict=False))
     given |= {str(index): word for index, word in enumerate(words)} | {"ARGUMENTS": arguments}
     unplaced = bool(arguments)

@@ -1,6 +1,7 @@
 """The words of a simple command: what each stands for, and which options are among them."""
 
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
@@ -36,6 +37,14 @@ class Part(Struct, frozen=True):
         assignments = [each for each in self.assignments if not re.fullmatch(_COSMETIC, each)]
         wrappers = re.match(_TIMING, " ".join(self.words[:8]))
         return Part(assignments, self.words[len(wrappers[0].split()) if wrappers else 0 :], self.fed)
+
+
+def typed_words(text: str) -> list[str]:
+    """Of the arguments that a person typed after a slash command."""
+    try:
+        return shlex.split(text)
+    except ValueError:  # prose with an apostrophe
+        return text.split()
 
 
 def unquote(word: str) -> str:

@@ -84,10 +84,15 @@ def editing(path: str) -> Iterator[None]:
 def replace_file(path: str, content: bytes, new_mode: int = 0o600) -> None:
     """Replace a file whole or not at all, through any link and keeping its mode."""
     target = os.path.realpath(path)
+    put_file(target, content, stat.S_IMODE(os.stat(target).st_mode) if os.path.exists(target) else new_mode)
+
+
+def put_file(target: str, content: bytes, mode: int) -> None:
+    """Whole or not at all, in place of any file or link that is there."""
     descriptor, draft = tempfile.mkstemp(dir=os.path.dirname(target), prefix=f".{os.path.basename(target)}.")
     try:
         with open(descriptor, "wb") as file:
-            os.fchmod(descriptor, stat.S_IMODE(os.stat(target).st_mode) if os.path.exists(target) else new_mode)
+            os.fchmod(descriptor, mode)
             file.write(content)
             file.flush()
             os.fsync(descriptor)

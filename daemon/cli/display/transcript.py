@@ -1,12 +1,12 @@
 """A session's events as a Markdown document, in one pass."""
 
-import re
 import time
 from collections.abc import Iterable, Iterator
 
 from daemon.cli.display.renderer import diff_lines, remark_on, subject_of, target_of
 from daemon.cli.output import one_line
 from protocol.client import Json
+from protocol.markdown import code_span, fenced
 
 BRIEF_LINES = 12  # of each block of code or output
 
@@ -53,7 +53,9 @@ def _heading(opened: Json) -> str:
         "Created": time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(session["createdAt"])),
     }
     title = one_line(session["title"] or session["name"] or "Untitled session")
-    return f"# {title}\n\n" + "".join(f"- {name}: {_span(value)}\n" for name, value in facts.items() if value) + "\n"
+    return (
+        f"# {title}\n\n" + "".join(f"- {name}: {code_span(value)}\n" for name, value in facts.items() if value) + "\n"
+    )
 
 
 def _request(queued: Json, *, answered: bool) -> str:
@@ -66,7 +68,7 @@ def _prompt(blocks: list[Json]) -> str:
     def text_of(block: Json) -> str:
         if block["type"] == "text":
             return str(block["text"]).rstrip()
-        return f"*Attached:* {_span(block.get('uri') or block.get('resource', {}).get('uri') or block['mimeType'])}"
+        return f"*Attached:* {code_span(block.get('uri') or block.get('resource', {}).get('uri') or block['mimeType'])}"
 
     return "\n\n".join(map(text_of, blocks))
 
@@ -76,20 +78,20 @@ def _blocks(event: Json, brief: bool, is_direct: bool) -> Iterator[str]:
         case "turn.steered":
             yield f"## User\n\n{_prompt(event['prompt'])}\n\n## Assistant"
         case "call.started" if "tool" in event:
-            yield f"*Call:* {_span(' '.join(filter(None, (event['tool'], target_of(event)))))}"
+            yield f"*Call:* {code_span(' '.join(filter(None, (event['tool'], target_of(event)))))}"
         case "call.started":
             yield _fenced(event.get("code", ""), "js", brief)
         case "action.started":
             action = event["action"]
-            task = f" (task {_span(action['task'])})" if "task" in action else ""
+            task = f" (task {code_span(action['task'])})" if "task" in action else ""
             if not is_direct or task:  # else its call has said so
-                yield f"*{action['kind'].capitalize()}:* {_span(action['title'])}{task}"
+                yield f"*{action['kind'].capitalize()}:* {code_span(action['title'])}{task}"
             if "diff" in action:
                 yield _fenced("\n".join(diff_lines(action["diff"])), "diff", brief)
         case "request.opened":
-            yield f"*Asked:* {_span(subject_of(event))}"
+            yield f"*Asked:* {code_span(subject_of(event))}"
         case "request.closed" if "answer" in event:
-            yield f"*Answered:* {_span(event['answer'])}"
+            yield f"*Answered:* {code_span(event['answer'])}"
         case "call.ended":
             if event["output"]:
                 yield _fenced(event["output"], "text", brief)
@@ -108,20 +110,8 @@ def _quoted(text: str) -> str:
     return "> " + text.replace("\n", "\n> ")
 
 
-def _span(text: str) -> str:
-    ticks = _ticks(text, 1)
-    padding = " " if "`" in text else ""
-    return ticks + padding + text.replace("\n", "⏎") + padding + ticks
-
-
 def _fenced(text: str, language: str, brief: bool) -> str:
     lines = text.rstrip("\n").split("\n")
     if brief and len(lines) > BRIEF_LINES:
         lines[BRIEF_LINES:] = [f"… {len(lines) - BRIEF_LINES} more line(s)"]
-    ticks = _ticks(text, 3)
-    return "\n".join([ticks + language, *lines, ticks])
-
-
-def _ticks(text: str, least: int) -> str:
-    """A run of backticks that nothing in `text` can close."""
-    return "`" * max(least, max(map(len, re.findall("`+", text)), default=0) + 1)
+    return fenced("\n".join(lines), language)

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import tempfile
 from collections.abc import Callable, Mapping
 
 from prompt_toolkit import PromptSession
@@ -14,7 +13,7 @@ from daemon.cli.output import one_line, say
 from daemon.cli.terminal.keyboard import screen_output
 from protocol.client import Json
 from sessions.settings.errors import SettingsError
-from sessions.settings.files import MAX_CONFIG_BYTES, parse_toml, read_file
+from sessions.settings.files import MAX_CONFIG_BYTES, parse_toml, put_file, read_file
 from sessions.settings.loader import over_builtins
 from sessions.settings.schema import ProviderSettings, Settings
 from sessions.settings.validation import validate
@@ -103,7 +102,5 @@ def _read(cue: str, words: list[str] | None = None, *, secret: bool = False, opt
 def _keep(config_dir: str, name: str, key: str) -> str:
     folder = os.path.join(config_dir, "keys")
     os.makedirs(folder, 0o700, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as file:  # which only its owner can read
-        file.write(key + "\n")
-    os.replace(file.name, path := os.path.join(folder, name))
+    put_file(path := os.path.join(folder, name), os.fsencode(key + "\n"), 0o600)
     return path

@@ -6,7 +6,6 @@ Each server's list is remembered on disk, so that a client can offer the command
 import hashlib
 import os
 import re
-import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -14,6 +13,7 @@ import msgspec
 
 from protocol.paths import Paths
 from protocol.setup import CommandInfo
+from sessions.policy.words import typed_words
 from sessions.settings.errors import SettingsError
 from sessions.settings.files import editing, read_file, replace_file
 from sessions.settings.schema import McpServer
@@ -54,10 +54,7 @@ def remember(launch: Launch, prompts: list[McpPrompt]) -> None:
 
 def bind(prompt: McpPrompt, typed: str) -> dict[str, str]:
     """Words go to the arguments in order, or by `NAME=`. The last argument takes all that are left."""
-    try:
-        words = shlex.split(typed)
-    except ValueError:  # prose with an apostrophe
-        words = typed.split()
+    words = typed_words(typed)
     if len(prompt.arguments) == 1 and len(words) > 1:  # so that code keeps its quotes and lines
         (name,) = prompt.arguments
         return {name: typed.removeprefix(f"{name}=")}
