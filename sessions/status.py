@@ -57,7 +57,7 @@ class StatusSampler:
         )
 
     async def _homes(self) -> list[PrivateHome]:
-        folders = private_homes(self._services.paths)
+        folders = await trio.to_thread.run_sync(private_homes, self._services.paths)
         if folders and trio.current_time() >= self._homes_due:
             self._homes_due, measured = float("inf"), trio.Event()
             self._services.spawn(self._measure_homes, list(folders.values()), measured)

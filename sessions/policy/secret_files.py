@@ -6,6 +6,7 @@ stamps of all folders: at every look in a small project, and in a large one as o
 
 import os
 import re
+import stat
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -31,6 +32,7 @@ MOST_NAMED = 32
 MOST_BYTES = 256 << 10
 FEW = 32  # so many folders are swept at every look
 MOST_ON_THE_LOOP = 500  # stamps: about a millisecond, which a hop to a thread would double
+MOST_BYTES_ON_THE_LOOP = 64 << 10  # of all the named files
 SWEEP_SHARE = 0.05
 
 Stamp = int | None
@@ -63,14 +65,15 @@ class SecretFiles:
         paths = (
             os.path.join(cwd, home + word[1:] if word[:2] == "~/" else word) for word in words if word[:1] not in "-"
         )
-        named = list(islice(filter(os.path.isfile, paths), MOST_NAMED))
+        sizes = dict(islice(_sizes_of_files(paths), MOST_NAMED))
+        named, is_little = list(sizes), sum(sizes.values()) <= MOST_BYTES_ON_THE_LOOP
         async with self._looking:
             for root in roots:
                 self._folders.setdefault(root, UNSETTLED)
             sweeps = len(self._folders) <= FEW or time.monotonic() >= self._next_sweep
             stamps = self._files | self._folders if sweeps else self._files
             began = time.thread_time()
-            if len(stamps) <= MOST_ON_THE_LOOP and not any(_changed(stamps)):
+            if is_little and len(stamps) <= MOST_ON_THE_LOOP and not any(_changed(stamps)):
                 if sweeps:
                     self._swept(began)
                 self._learn(named)
@@ -123,6 +126,16 @@ class SecretFiles:
             found = {path: list(_secrets_in(path)) for path in paths}
             self._secrets.learn(chain.from_iterable(found.values()))
             self.holders = self.holders.difference(found).union(filter(found.get, found))
+
+
+def _sizes_of_files(paths: Iterable[str]) -> Iterator[tuple[str, int]]:
+    for path in paths:
+        try:
+            status = os.stat(path)
+        except (OSError, ValueError):  # most words name no file
+            continue
+        if stat.S_ISREG(status.st_mode):
+            yield path, status.st_size
 
 
 def _secrets_in(path: str) -> Iterator[Secret]:
