@@ -18,6 +18,7 @@ from protocol.errors import INVALID_PARAMS, REFUSED, RpcError
 from protocol.markdown import fenced
 from protocol.methods import Rewind, SessionRef
 from protocol.setup import CommandInfo, DescribeSetup
+from protocol.slash import SHARED
 from sessions.inbox import cost_of
 from sessions.session import Session
 from sessions.settings.loader import SettingsError
@@ -32,14 +33,6 @@ MOST_LISTED = 50
 class Answer(Struct):
     text: str
     changed: list[str] = []  # absolute paths
-
-
-class Command(Struct, frozen=True):
-    description: str
-    hint: str = ""
-    run: Callable[[Connection, Session, re.Match[str]], Awaitable[Answer]] | None = None  # None: it is a turn
-    arguments: str = ""  # a pattern
-    changes: bool = False  # so it must not run twice
 
 
 async def _undo(client: Connection, session: Session, given: re.Match[str]) -> Answer:
@@ -95,25 +88,17 @@ def _report(session: Session, verb: str, paths: list[str], notes: list[str]) -> 
     return Answer("\n\n".join([listing, *notes]), paths)
 
 
-NUMBER, FORCE = "[1-9][0-9]{0,8}", "(?:--)?force"
-COMMANDS: Final = {
-    "compact": Command("Summarise the conversation to free context"),
-    "goal": Command("Keep working until a condition holds", "the condition"),
-    "reload": Command("Read the config and the extensions again"),
-    "diff": Command("Show what the session, or one turn, has changed", "[TURN]", _diff, f"({NUMBER})?"),
-    "undo": Command("Take back the newest turn that changed files", "[force]", _undo, f"({FORCE})?", True),
-    "redo": Command("Take back the newest undo", "[force]", _redo, f"({FORCE})?", True),
-    "rewind": Command(
-        "List the turns, or go back to before one",
-        "[TURN [files|chat] [force]]",
-        _rewind,
-        rf"(?:({NUMBER})(?:\s+(files|chat))?(\s+{FORCE})?)?",
-        True,
-    ),
-    "merge": Command("Bring the worktree's work into the checkout", "[markers]", _merge, "((?:--)?markers)?", True),
-    "rename": Command("Give the session a title", "TITLE", _rename, "(?s:.+)"),
-    "cost": Command("Show what the session has cost", "", _cost),
+# Each of the others is a turn.
+ANSWERED: Final[dict[str, Callable[[Connection, Session, re.Match[str]], Awaitable[Answer]]]] = {
+    "diff": _diff,
+    "undo": _undo,
+    "redo": _redo,
+    "rewind": _rewind,
+    "merge": _merge,
+    "rename": _rename,
+    "cost": _cost,
 }
+NEVER_TWICE = ("undo", "redo", "rewind", "merge")
 
 
 async def advertise(client: Connection, session: Session) -> None:
@@ -125,13 +110,13 @@ async def advertise(client: Connection, session: Session) -> None:
         structlog.get_logger().warning("commands not found", session=session.id, error=str(error))
         found = []
     own = [
-        CommandInfo(name, command.description, command.hint)
-        for name, command in COMMANDS.items()
+        CommandInfo(name, command.purpose.capitalize(), command.hint)
+        for name, command in SHARED.items()
         if name != "merge" or session.record.project
     ]
     offered = [
         {"name": each.name, "description": each.description} | ({"input": {"hint": each.hint}} if each.hint else {})
-        for each in (*own, *(each for each in found if each.name not in COMMANDS))
+        for each in (*own, *(each for each in found if each.name not in SHARED))
     ]
     update = {"sessionUpdate": "available_commands_update", "availableCommands": offered}
     client.peer.notify("session/update", {"sessionId": session.id, "update": update})
@@ -154,17 +139,16 @@ def typed_in(prompt: list[Block]) -> tuple[str, str] | None:
     """The name and the arguments, if the prompt is a command that is answered here."""
     words = own_words(prompt)
     found = TYPED.fullmatch(words) if len(words) <= MOST_TYPED else None
-    return (found[1], found[2] or "") if found and found[1] in COMMANDS and COMMANDS[found[1]].run else None
+    return (found[1], found[2] or "") if found and found[1] in ANSWERED else None
 
 
 async def run(client: Connection, session: Session, name: str, arguments: str, *, is_resent: bool) -> list[Update]:
-    command = COMMANDS[name]
-    assert command.run is not None
+    command = SHARED[name]
     if not (given := re.fullmatch(command.arguments, arguments)):
         raise RpcError(INVALID_PARAMS, f"usage: /{name} {command.hint}".rstrip())
-    if is_resent and command.changes:
+    if is_resent and name in NEVER_TWICE:
         raise RpcError(REFUSED, f"the daemon restarted under /{name}, which may have run: check with /diff")
-    answer, own_id = await command.run(client, session, given), f"{name}-{os.urandom(6).hex()}"
+    answer, own_id = await ANSWERED[name](client, session, given), f"{name}-{os.urandom(6).hex()}"
     # An edit with its locations is what makes an editor load those files again.
     card: Update = {"sessionUpdate": "tool_call", "toolCallId": own_id, "title": name.title(), "kind": "edit"}
     card |= {"status": "completed", "locations": [{"path": path} for path in answer.changed]}

@@ -5,6 +5,7 @@ from typing import Any, Final
 from daemon.connection import Connection
 from protocol.content import Mode
 from protocol.errors import INVALID_PARAMS, RpcError
+from protocol.slash import TITLE_CHARACTERS
 from sessions.session import Session
 
 MODES: Final[tuple[tuple[Mode, str], ...]] = (
@@ -13,7 +14,6 @@ MODES: Final[tuple[tuple[Mode, str], ...]] = (
     ("auto", "Edits freely, and runs commands in a jail"),
     ("yolo", "Asks nothing; only deny rules apply"),
 )
-TITLE_CHARACTERS = 256
 
 
 def describe(client: Connection, session: Session) -> dict[str, Any]:

@@ -18,28 +18,21 @@ from daemon.cli.terminal.conversation import Conversation
 from daemon.cli.terminal.reports import Reports, facts
 from daemon.cli.terminal.shell_line import as_typed, shell_turn
 from protocol.client import Json
+from protocol.slash import SHARED, TITLE_CHARACTERS
 
 MOST_SESSIONS = 200  # in the picker
 COMMANDS = {  # the argument, and what it does
     "/help": ("", "list the commands and keys"),
     "/clear": ("", "start a new session"),
     "/resume": ("[SESSION]", "go to another session of this folder"),
-    "/diff": ("[TURN]", "show what the session, or one turn, changed"),
-    "/undo": ("[--force]", "take back the newest turn that changed files"),
-    "/redo": ("[--force]", "take back the last undo"),
-    "/rewind": ("[TURN [files|chat]]", "go back to before a turn"),
-    "/merge": ("[--markers]", "bring the worktree's work into the checkout"),
+    **{f"/{name}": (command.hint, command.purpose) for name, command in SHARED.items()},
     "/mode": ("[MODE]", "switch what is allowed without asking"),
     "/model": ("[MODEL]", "switch the model"),
     "/permissions": ("[remove RULE]", "list or remove the rules that you added"),
-    "/cost": ("", "show what this session and today have cost"),
     "/context": ("", "show how full the context is, and what is loaded"),
-    "/compact": ("", "summarize the conversation to free context"),
     "/jobs": ("", "list the background jobs"),
-    "/goal": ("CONDITION", "keep working until the condition holds"),
     "/js": ("CODE", "run code in this session's sandbox"),
     "/trust": ("", "use this project's own settings, as they were shown"),
-    "/reload": ("", "read the config and extensions again"),
     "/quit": ("", "leave; a running turn goes on"),
 }
 KEYS = {
@@ -58,7 +51,6 @@ KEYS = {
 _REPORTS = ("/diff", "/undo", "/redo", "/merge", "/permissions", "/cost", "/context", "/jobs")  # shown under their name
 _PURPOSES = {name: purpose for name, (_, purpose) in COMMANDS.items()}
 _COMMAND = re.compile(r"(/[\w:-]+)(?:\s+(.*))?", re.DOTALL)
-_REWIND = re.compile(r"(\d{1,9})(?:\s+(files|chat))?(\s+--force)?")
 
 
 class Input(Protocol):
@@ -118,6 +110,9 @@ class Interpreter:
         usage = UsageError(f"Usage: {command} {wanted}")
         if bool(argument) != bool(wanted) and not wanted.startswith("["):
             raise usage
+        shared = SHARED.get(command[1:])
+        if not (given := re.fullmatch(shared.arguments if shared else "(?s:.*)", argument.strip())):
+            raise usage
         if command in _REPORTS:
             self._page.add(widgets.prompt(line.typed))
         match command, argument.split():
@@ -142,25 +137,27 @@ class Interpreter:
             case "/clear" | "/resume", _:
                 conversation.switch_session(argument or None)
                 self.look_at_project()
-            case "/undo", [] | ["--force"]:
+            case "/undo", _:
                 self._call(
                     "_turnd/undo", {"force": bool(argument)}, partial(self._show.restored, "Reverted", "reverted")
                 )
-            case "/redo", [] | ["--force"]:
+            case "/redo", _:
                 self._call(
                     "_turnd/redo", {"force": bool(argument)}, partial(self._show.restored, "Restored", "restored")
                 )
-            case "/merge", [] | ["--markers"]:
+            case "/merge", _:
                 self._call(
                     "_turnd/merge", {"markers": bool(argument)}, partial(self._show.restored, "Merged", "merged")
                 )
-            case "/diff", [] | [_] if not argument or argument.isdecimal():
+            case "/diff", _:
                 self._call("_turnd/diff", {"turn": int(argument) if argument else None}, self._show.diff)
             case "/rewind", []:
                 self._call("_turnd/turns", {}, self._pick_turn)
-            case "/rewind", _ if found := _REWIND.fullmatch(argument):
-                params = {"to": int(found[1]), "only": found[2], "force": bool(found[3])}
-                self._call("_turnd/rewind", params, partial(self._rewound, found[2] != "files"))
+            case "/rewind", _:
+                params = {"to": int(given[1]), "only": given[2], "force": bool(given[3])}
+                self._call("_turnd/rewind", params, partial(self._rewound, given[2] != "files"))
+            case "/rename", words:
+                self._call("_turnd/configure", {"title": " ".join(words)[:TITLE_CHARACTERS]}, self._renamed)
             case "/permissions", []:
                 self._call("_turnd/permissions", {"cwd": conversation.project}, self._show.rules)
             case "/permissions", ["remove", _, *_]:
@@ -229,6 +226,9 @@ class Interpreter:
             for turn in reversed(listed["turns"])
         }
         self._pick("/rewind", choices, "There is no turn to go back to.")
+
+    def _renamed(self, session: Json) -> None:
+        self._page.remark(f"The session is now called: {one_line(session['title'])}", "dim")
 
     def _rewound(self, forgot_prompt: bool, result: Json) -> None:
         self._completer.choices.pop("/rewind", None)
