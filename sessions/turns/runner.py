@@ -31,6 +31,7 @@ from sessions.turns.turn import Turn
 from sessions.turns.waiting import Attendant
 
 STORE_RETRY_S = 0.5
+ROUNDS_TO_ANSWER = 2  # of the event loop: one for a request that waits for the turn, one for the connection's writer
 STUCK = Failure("stuck", "A host call ignored its cancellation, so the session's sandbox was given up.")
 
 
@@ -182,7 +183,7 @@ class Runner:
         turn.commit()
         if turn.store_failure:
             return
-        self._services.store.flusher.sync_soon()
+        self._services.spawn(self._after_clients, turn, turn.ending)
         if isinstance(turn.ending, TurnEnded):
             self._queues[turn.session.id].remove(turn)
             if not self._queues[turn.session.id]:
@@ -205,8 +206,17 @@ class Runner:
         if (tokens := turn.progress.spent) and turn.parent is None:  # a parent's usage includes its tasks'
             for kind in ("input", "output", "cached"):
                 self._services.count(f"tokens.{kind}", getattr(tokens, kind))
-        cause = ending.error.kind if ending.error else None
-        self._log.info("turn ended", session=turn.session.id, turn=turn.id, status=ending.status, cause=cause)
+
+    async def _after_clients(self, turn: Turn, ending: Ending | None) -> None:
+        """Starting a sync and writing a log line take a tenth of a short turn, so clients hear of its end first."""
+        try:
+            for _ in range(ROUNDS_TO_ANSWER):
+                await trio.lowlevel.checkpoint()
+        finally:
+            self._services.store.flusher.sync_soon()
+            if isinstance(ending, TurnEnded):
+                cause = ending.error.kind if ending.error else None
+                self._log.info("turn ended", session=turn.session.id, turn=turn.id, status=ending.status, cause=cause)
 
 
 async def _inactive(turns: list[Turn]) -> None:
