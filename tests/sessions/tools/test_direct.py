@@ -166,7 +166,9 @@ async def test_a_secret_is_never_replaced_by_its_mask(workshop, call):
         await call("edit", path="a", old="KEY=[redacted]", new="x"),
     ):
         assert shown.failed and "credential" in shown.text
-    assert not (await call("edit", path="a", old="PORT=1", new="# logs show [redacted]")).failed
+    approving = workshop.context("auto", answers=["allow_once"])  # no checkpoint holds such a file
+    assert not (await call("edit", approving, path="a", old="PORT=1", new="# logs show [redacted]")).failed
+    assert len(approving.approvals) == 1
     assert (workshop.workspace / "a").read_text() == f"KEY={SECRET}\n# logs show [redacted]\n"
 
 
