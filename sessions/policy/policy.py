@@ -20,16 +20,13 @@ from sessions.policy.placement import place
 from sessions.policy.rules import Permissions, Rule
 from sessions.policy.urls import Url
 from sessions.policy.words import unquote
+from sessions.system.folders import is_within
 from sessions.workspace.repository import folders_from_root
 
 if TYPE_CHECKING:
     from sessions.policy.lines import Line
 
 PROTECTED_NAMES = (".git", ".turnd")
-
-
-def is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 class Policy:
