@@ -8,13 +8,12 @@ import trio
 from protocol.errors import INVALID_PARAMS, RpcError
 from protocol.setup import DescribeSetup, Setup
 from sessions.agent.inventory import commands_of, take_inventory
-from sessions.cache.cache import Cache
 from sessions.registry import Registry, normal_workspace
 from sessions.services import Services
 
 
 async def describe(
-    services: Services, registry: Registry, cache: Cache, wanted: DescribeSetup, environ: Mapping[str, str] | None
+    services: Services, registry: Registry, wanted: DescribeSetup, environ: Mapping[str, str] | None
 ) -> Setup:
     if wanted.session_id is not None:
         record = registry.get(wanted.session_id).record

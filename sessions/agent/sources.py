@@ -2,38 +2,27 @@
 
 import os
 import re
-import time
 from collections.abc import Iterator
 
-from sessions.policy.policy import is_within
 from sessions.policy.secret_files import CANDIDATE
 from sessions.settings.errors import SettingsError
 from sessions.settings.files import read_file
+from sessions.system.folders import is_within
+from sessions.system.stamps import UNSETTLED, stamp_at, stamp_to_keep
 
 MAX_CHARACTERS = 64_000
 MAX_ENTRIES = 500  # of one folder
 MAX_TOTAL_ENTRIES = 4_000
-CLOCK_TICK_NS = 20_000_000  # a second change within one tick of the kernel's clock leaves a file's times as they were
-
-Stamp = tuple[int, int, int]
 
 
 class Unusable(Exception):
     """Why a file is skipped, as a clause that starts with "it"."""
 
 
-def _stamp(path: str) -> Stamp | None:
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    return status.st_ctime_ns, status.st_ino, status.st_size
-
-
 class Sources:
     def __init__(self) -> None:
-        self._stamps: dict[str, Stamp] = {}
-        self._seldom: dict[str, Stamp] = {}
+        self._stamps: dict[str, int] = {}
+        self._seldom: dict[str, int] = {}
         self._missing: set[str] = set()
         self._too_recent = False
         self._entries = 0
@@ -42,7 +31,7 @@ class Sources:
         if self._too_recent or any(os.access(path, os.F_OK) for path in self._missing):
             return True
         stamps = self._stamps | self._seldom if thorough else self._stamps
-        return list(map(_stamp, stamps)) != list(stamps.values())
+        return list(map(stamp_at, stamps)) != list(stamps.values())
 
     def check_seldom(self, path: str) -> None:
         """Leave this file to thorough checks. 200 stamps would add 0.5 ms to each turn."""
@@ -50,11 +39,11 @@ class Sources:
             self._seldom[path] = self._stamps.pop(path)
 
     def exists(self, path: str) -> bool:
-        if (stamp := _stamp(path)) is None:
+        if (stamp := stamp_to_keep(path)) is None:
             self._missing.add(path)
             return os.path.islink(path)
         self._stamps.setdefault(path, stamp)
-        self._too_recent |= abs(time.time_ns() - stamp[0]) < CLOCK_TICK_NS
+        self._too_recent |= stamp == UNSETTLED
         return True
 
     def names_in(self, folder: str) -> list[str]:
