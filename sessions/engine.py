@@ -66,7 +66,7 @@ class Engine:
         relocation = Relocation(services, registry, cache, runner, changes)
         self.follow_links, self.settle = relocation.follow_links, relocation.settle
         self.rules = RuleBook(services, registry)
-        self.describe_setup = partial(setup.describe, services, registry, cache)
+        self.describe_setup = partial(setup.describe, services, registry)
         inbox = Inbox(self._store.records, runner)
         self.info, self.inbox = inbox.info, inbox.items
         self.status, self.reap = StatusSampler(services, cache, runner).sample, cache.reaper.sweep

@@ -251,7 +251,7 @@ def test_changes_are_shown_and_taken_back_and_sessions_are_switched(turnd, provi
         chat.enter("/undo")
         chat.expect("Reverted notes.txt.")
         assert notes.read_text() == "one\n"
-        chat.enter("/redo")
+        chat.enter("/redo force")
         chat.expect("Restored notes.txt.")
         assert notes.read_text() == "two\n"
 
@@ -272,6 +272,8 @@ def test_changes_are_shown_and_taken_back_and_sessions_are_switched(turnd, provi
         chat.until(lambda: "$0.50" in chat.visible.splitlines()[-1], "the first session")
         chat.enter("third")
         assert [text.split()[0] for text in provider.wait_for_requests(6).user_texts] == ["first", "third"]
+        chat.enter("/rename  Naïve   title")
+        chat.expect("The session is now called: Naïve title")
 
 
 def test_in_a_worktree_a_failing_run_shows_its_end_and_opens_and_the_work_is_merged(turnd, provider):

@@ -6,9 +6,10 @@ import random
 import pytest
 
 from protocol.paths import Paths
-from sessions.agent import commands, front_matter, skills, sources
+from sessions.agent import commands, front_matter, skills
 from sessions.agent.guidance import Guidance, GuidanceCache
 from sessions.agent.sources import Unusable
+from sessions.system import stamps
 
 
 class Disk:
@@ -158,7 +159,7 @@ def test_arguments_take_their_places_as_typed(body, arguments, expanded):
 
 
 async def test_files_are_read_again_only_once_they_change(disk, monkeypatch):
-    monkeypatch.setattr(sources, "CLOCK_TICK_NS", 0)
+    monkeypatch.setattr(stamps, "CLOCK_TICK_NS", 0)
     cache, workspace = GuidanceCache(disk.paths), str(disk.repo)
     seen = [await cache.current(workspace)]
     path = "repo/.claude/skills/a/SKILL.md"

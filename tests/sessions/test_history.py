@@ -7,7 +7,7 @@ from protocol import events
 from protocol.content import TextBlock
 from sessions.agent.compaction import tail_length
 from sessions.agent.goals import parse_verdict
-from sessions.agent.history import History
+from sessions.agent.history import History, tokens_of
 from sessions.providers.messages import AssistantMessage, ToolResult
 from sessions.store.store import Store
 from tests.sessions.test_store import new_log
@@ -96,3 +96,7 @@ def test_every_call_has_one_result_wherever_turns_are_cut(turns, random):
 )
 def test_a_goal_is_only_met_by_a_clear_verdict(answer, verdict):
     assert parse_verdict(answer).verdict == verdict
+
+
+def test_chinese_text_counts_at_least_a_token_for_each_character():
+    assert tokens_of(ToolResult("call", "这个函数返回文件的内容" * 100)) >= 1_100
