@@ -55,7 +55,7 @@ def make_repository(rig, files):
 
 def direct(lines):
     with Rig(mode="auto") as rig:
-        body = "".join(f"def f{n}(x):\n    return x * {n}\n" for n in range(lines // 2))
+        body = "".join(f"def f{n}(x):\n    return x * {n}\n\n\n" for n in range(lines // 4))
         (rig.workspace / "app.py").write_text(f"{body}version = 0\n")
         clients, versions = Clients(rig), itertools.count()
         clients.turns("a turn without a call", 15, "SAY 1 0")
