@@ -7,10 +7,10 @@ from contextlib import contextmanager
 
 import trio
 
-from sessions.system.folders import is_within
 from protocol.events import Action, FileStat, TurnParked
 from protocol.methods import JobStatus
 from sessions.services import Services
+from sessions.system.folders import is_within
 from sessions.turns.turn import Turn
 from sessions.workspace.checkpoints import TROUBLE, Refusal, Uncovered
 from sessions.workspace.ledger import Ledger
