@@ -12,6 +12,7 @@ from msgspec import Meta
 
 from protocol.events import Action
 from protocol.methods import JobStatus
+from protocol.paths import Paths
 from sessions.importing import import_in_thread
 from sessions.policy.decision import Decision, Place
 from sessions.policy.policy import Policy
@@ -26,6 +27,7 @@ from sessions.tools.shell.jail import Jail
 from sessions.tools.shell.keepers import Child, Keepers, spawn
 from sessions.tools.shell.results import LiveOutput, ShResult, output_of, show, take_text
 from sessions.tools.shell.runs import Run, SavedRun, SavedShell
+from sessions.tools.shell.temp import jail_folder, unpublished_copies
 
 if TYPE_CHECKING:
     from sessions.tools.shell.jailing.live import LiveJail
@@ -148,8 +150,13 @@ class Shell:
         async with performing(context, action, decision) as report, AsyncExitStack() as held:
             if not os.path.isdir(cwd):
                 raise ToolError(f"cannot run in {location.shown}: no such folder")
+            if decision.place == "git" and background:
+                raise ToolError(
+                    "nothing was run: git's changes in a job would stay unseen until the job ends. Run the git part "
+                    "first, without `background` (`timeoutMs` gives it longer), and then start the rest as a job"
+                )
             await held.enter_async_context(self._places)
-            if decision.place == "git" and not background:
+            if decision.place == "git":
                 await held.enter_async_context(self._git_turn)
             if timeout_ms and not background:
                 context.extend_clock(timeout_ms + ENDING_MS)
@@ -293,7 +300,7 @@ class Shell:
     async def _watch(self, run: Run, child: Child, live: "LiveJail | None") -> None:
         async def on_exit() -> None:
             if live and run.stay:
-                await live.exited(run.stay)
+                await live.exited(run.stay, child.has_processes)
 
         try:
             await run.watch(child, on_exit)
@@ -319,6 +326,15 @@ class Shell:
         if notes:
             stderr = "\n".join(filter(None, (stderr.rstrip("\n"), *notes)))
         return ShResult(code, stdout, stderr, run.timed_out, job)
+
+
+async def finish_git_work(paths: Paths) -> None:
+    """Publish what the commands of a killed daemon had done."""
+    if await trio.to_thread.run_sync(unpublished_copies, temps := jail_folder(paths, "tmp")):
+        await import_in_thread("sessions.tools.shell.jailing.leftovers")
+        from sessions.tools.shell.jailing.leftovers import publish_leftovers  # seldom needed, and slow to import
+
+        await trio.to_thread.run_sync(publish_leftovers, temps)
 
 
 async def _follow(context: ToolContext, run: Run, action_id: str) -> None:

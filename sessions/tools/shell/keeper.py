@@ -176,7 +176,15 @@ def keep_command(channel: int, stdout: int, stderr: int, stdin: int = -1, networ
     with control:
         for code in keep(argv, cwd, environ, abandoned):
             with suppress(ConnectionError):  # a dead daemon: `abandoned` is about to say so
-                control.send(b"%d\n" % code)
+                control.send(b"%d%b\n" % (code, b"" if has_children() else b" last"))
+
+
+def has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
 
 
 def tether(daemon: int, argv: Sequence[str]) -> int:

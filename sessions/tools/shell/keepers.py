@@ -34,6 +34,7 @@ class Child:
 
     def __init__(self, control: trio.socket.SocketType, stdout: int, stderr: int) -> None:
         self.control = control
+        self.has_processes = True  # False if the command has exited and left nothing running
         self.stdout = trio.lowlevel.FdStream(stdout)
         self.stderr = trio.lowlevel.FdStream(stderr)
 
@@ -41,7 +42,9 @@ class Child:
         """The command's exit code, or None if its keeper was killed first. Its descendants may still be running."""
         with suppress(ConnectionError):
             if line := await self.control.recv(16):
-                return int(line)
+                code, *last = line.split()
+                self.has_processes = not last
+                return int(code)
         return None
 
     async def wait_for_descendants(self) -> None:

@@ -12,6 +12,8 @@ from sessions.policy.projects import project_of
 from sessions.system.folders import remove_tree
 
 MASKED = ".masked"  # beside a session's /tmp: copies of files without their secrets, which the jail shows instead
+NOTES = ".notes"  # beside it too: a file for each thing that the session's next command is to say
+UNPUBLISHED = "unpublished"  # in a copy of a git folder, which also lies there
 
 
 def jail_folder(paths: Paths, *names: str) -> str:
@@ -49,8 +51,14 @@ def disk_use(folder: str) -> int:
     return total
 
 
+def unpublished_copies(temps: str) -> list[str]:
+    """The mark of each. A session's /tmp has no dot in its name, and what a command puts there is no mark."""
+    marks = (os.path.join(folder, UNPUBLISHED) for folder in _children(temps) if "." in os.path.basename(folder))
+    return sorted(filter(os.path.exists, marks))
+
+
 async def remove_temp(paths: Paths, session_id: str) -> None:
-    for folder in (temp := session_temp(paths, session_id), temp + MASKED):
+    for folder in (temp := session_temp(paths, session_id), temp + MASKED, temp + NOTES):
         if os.path.isdir(folder):
             await trio.to_thread.run_sync(try_to_remove, folder)
 

@@ -1,9 +1,16 @@
+import errno
 import os
+import re
 import subprocess
 
 import pytest
 import trio
 
+from sessions.tools.function import ToolError
+from sessions.tools.shell.functions import Shell
+from sessions.tools.shell.jail import Jail
+from sessions.tools.shell.jailing import git_writes
+from sessions.tools.shell.keepers import Child, Keepers
 from tests.support.tools import FakeContext, eventually
 
 pytestmark = pytest.mark.needs("bwrap", "git")
@@ -68,6 +75,9 @@ async def test_local_work_reaches_the_repository(jailed, outside):
         "echo junk > .git/refs/heads/main",
         "echo '[core] pager = x' >> .git/config; echo x > .git/hooks/post-commit; echo /tmp > .git/commondir",
         "mkdir .git/rebase-merge; echo 'exec x' > .git/rebase-merge/git-rebase-todo",
+        "git config branch.main.remote 'ext::sh -c x'",
+        "echo junk > .git/shallow",
+        "echo " + "a" * 40 + " > .git/refs/heads/main",
         "mkdir -p .git/objects/aa; echo x > .git/objects/aa/" + "a" * 38,
     ],
 )
@@ -87,17 +97,11 @@ async def test_commits_that_a_line_drops_are_kept_from_gc(jailed, outside, tmp_p
     assert commit in outside("git gc -q --prune=now; git reflog --format=%H TURND_KEPT")
 
 
-async def test_the_users_work_meanwhile_is_never_overwritten(jailed, outside, tmp_path):
-    async def as_the_user(line):
-        await eventually((tmp_path / "work/started").exists)
-        outside(f"{line}; rm started")
-
-    line = "echo a >> file; git commit -qam jail; touch started; while test -e started; do sleep 0.01; done"
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(as_the_user, "git update-index --index-version 4")  # as an editor's refresh rewrites it
-        assert (await jailed(line)).code == 0
-        nursery.start_soon(as_the_user, "git commit -q --allow-empty -m user")
-        result = await jailed(line)
+async def test_the_users_work_meanwhile_is_never_overwritten(meanwhile, outside):
+    line = "echo a >> file; git commit -qam jail"
+    result, _ = await meanwhile(line, "git update-index --index-version 4")  # as an editor's refresh rewrites it
+    assert result.code == 0
+    result, _ = await meanwhile(line, "git commit -q --allow-empty -m user")
     assert (result.code, "someone else changed" in result.stderr) == (1, True)
     assert outside("git log --format=%s; git log -1 --format=%s TURND_KEPT").split() == ["user", "jail", "one", "jail"]
 
@@ -141,3 +145,124 @@ async def test_a_repository_that_a_command_makes_is_disarmed(jailed, outside):
     assert "the jail renamed" in result.stderr
     assert outside("cd new; git status -s; git remote; ls . ../far/.git .git/hooks 2>/dev/null || :") == "origin\n.:\n"
     assert (await jailed("rm -r new far")).code == 0
+
+
+STATE = (
+    "git for-each-ref; git symbolic-ref HEAD; git ls-files -s; git reflog; find .git -name '*.lock' -o -name 'tmp_*'"
+)
+UPSTREAM = """
+git init -q ../up; cd ../up; for i in 1 2 3; do echo $i > far; git add .; git commit -qm $i; done
+git clone -q --bare . ../work/up.git; cd ../work; git -C up.git config uploadpack.allowFilter true
+"""
+
+
+@pytest.fixture
+def meanwhile(jailed, outside, tmp_path):
+    """Runs a line in the jail, and one as the user just before that ends. Also returns the state after the user's."""
+
+    async def run(line, users_line):
+        async def as_the_user():
+            await eventually((tmp_path / "work/started").exists)
+            states.append(outside(f"{users_line}; {STATE}; rm started"))
+
+        states = []
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(as_the_user)
+            result = await jailed(f"{line}; touch started; while test -e started; do sleep 0.01; done")
+        return result, states[0]
+
+    return run
+
+
+async def test_a_branch_takes_the_place_of_its_own_folder_and_keeps_its_upstream(jailed, outside):
+    outside("git switch -qc feature/x -t main")
+    for name in ("feature", "feature/y/z"):
+        assert (await jailed(f"git branch -m {name}")).code == 0
+        assert outside("git status -sb; git branch") == f"## {name}...main\n* {name}\n  main\n"
+
+
+@pytest.mark.parametrize(
+    "users_line",
+    ["touch .git/index.lock", "git branch new/inner", "git branch -m spare new; git gc -q", "git branch other"],
+)
+async def test_a_refused_line_changes_nothing_and_what_it_made_has_a_name(meanwhile, outside, monkeypatch, users_line):
+    monkeypatch.setattr(git_writes, "LOCK_SECONDS", 0)
+    outside("git branch spare; git branch old; echo unsaved > file")
+    result, state = await meanwhile("git stash; git branch -m old new; git branch other/inner", users_line)
+    assert (result.code, outside(STATE)) == (1, state)
+    stash = re.search(r"TURND_KEPT.* (\w+) \(refs/stash\)", result.stderr)[1]
+    assert outside(f"rm -f .git/index.lock; git gc -q --prune=now; git stash apply -q {stash}; cat file") == "unsaved\n"
+
+
+async def test_a_write_that_fails_takes_the_earlier_ones_back(jailed, outside, monkeypatch):
+    def rename(source, target, real=os.rename, **options):
+        if str(target).endswith("/.git/HEAD"):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        real(source, target, **options)
+
+    before = outside(f"git switch -qc feature/x; {STATE}")
+    monkeypatch.setattr(os, "rename", rename)
+    result = await jailed("git commit -q --allow-empty -m made && git branch -m feature")
+    assert (result.code, outside(STATE), outside("git log -1 --format=%s TURND_KEPT")) == (1, before, "made\n")
+
+
+async def test_a_shallow_history_stays_whole(jailed, outside, tmp_path):
+    outside(UPSTREAM)
+    (tmp_path / "work/harm").write_text("rm .git/shallow")
+    for line, code, commits in (
+        ("git fetch --depth 1 ./up.git main:up", 0, 1),
+        ("git add file; sh harm", 1, 1),
+        ("git fetch --unshallow ./up.git main:up", 0, 3),
+        ("git fetch --depth 1 ./up.git main:up", 0, 1),
+    ):
+        assert (await jailed(line)).code == code, line
+        assert int(outside("git gc -q --prune=now; git fsck --no-dangling; git rev-list --count up")) == commits
+    assert outside("git log --format=%s TURND_KEPT").split() == ["2", "1"]
+
+
+async def test_only_a_partial_clone_takes_a_partial_fetch(jailed, outside):
+    outside(f"{UPSTREAM} git remote add origin ./up.git")
+    result = await jailed("git fetch --filter=blob:none origin")
+    assert (result.code, "partial clone" in result.stderr, outside("git fsck; git branch -r")) == (1, True, "")
+    outside("git config remote.origin.promisor true")
+    assert (await jailed("git fetch --filter=blob:none origin")).code == 0
+    assert outside("git gc -q; git fsck; git log -1 --format=%s origin/main") == "3\n"
+
+
+async def test_a_commit_is_refused_and_kept_if_its_content_lies_in_a_folder_that_is_not_published(jailed, outside):
+    outside("git config filter.big.clean 'mkdir -p .git/lfs/objects; tee .git/lfs/objects/1 | wc -c'")
+    result = await jailed("echo 'big filter=big' > .gitattributes; echo content > big; git add . && git commit -qm big")
+    assert (result.code, "lfs/objects/1" in result.stderr) == (1, True)
+    kept = outside("git log --format=%s; git log -1 --format=%s TURND_KEPT; cat .git/TURND_KEPT.*/lfs/objects/1")
+    assert kept.split() == ["one", "big", "content"]
+
+
+async def test_git_work_is_refused_as_a_job(jailed, outside):
+    with pytest.raises(ToolError, match="Run the git part first"):
+        await jailed("git switch -c feature && sleep 60", background=True)
+    assert (await jailed("git log; sleep 60", background=True)).job == 1
+
+
+async def test_a_shell_that_is_cancelled_with_its_command_still_publishes(outside, tmp_path):
+    outside("echo unsaved > file")
+    async with trio.open_nursery() as nursery:
+        shell = Shell(nursery, Keepers(nursery), Jail())
+        nursery.start_soon(shell.sh, FakeContext(tmp_path / "work", "auto"), "git stash; touch started; sleep 60")
+        await eventually((tmp_path / "work/started").exists)
+        nursery.cancel_scope.cancel()
+    assert outside("git stash pop -q; cat file") == "unsaved\n"
+
+
+async def test_a_repository_is_the_users_even_if_it_appears_the_moment_that_a_command_has_ended(
+    jailed, outside, monkeypatch
+):
+    async def slowly(child, real=Child.wait_for_descendants):
+        await real(child)
+        await cloned.wait()
+
+    cloned = trio.Event()
+    monkeypatch.setattr(Child, "wait_for_descendants", slowly)
+    await jailed("true")
+    outside("git clone -q . nested")
+    cloned.set()
+    assert (await jailed("echo x >> nested/.git/config")).code == 1

@@ -21,6 +21,7 @@ from sessions.tools.shell.environ import jail_environ
 from sessions.tools.shell.jail import Jail
 from sessions.tools.shell.jailing.gitcopy import GitCopy
 from sessions.tools.shell.jailing.hints import hint
+from sessions.tools.shell.jailing.leftovers import publish_leftovers, take_notes
 from sessions.tools.shell.jailing.lookout import Lookout, SavedLookout
 from sessions.tools.shell.jailing.loopback import Loopback
 from sessions.tools.shell.jailing.mounts import Mount, Mounts
@@ -63,7 +64,7 @@ class LiveJail:
         self._current: dict[Place, View] = {}
         self._stays: set[Stay] = set()
         self._building = trio.Lock()
-        self._lookout = Lookout(lambda: any(stay.place != "readonly" for stay in self._stays))
+        self._lookout = Lookout(lambda: any(stay.place != "readonly" and stay.has_processes for stay in self._stays))
         self._active = trio.Event()
         self._nursery = nursery
         self._looking_after = trio.CancelScope()
@@ -98,6 +99,7 @@ class LiveJail:
             stay = await self._enter(context, plan, place, mounts, argv[-1], cwd)
             self._stays.add(stay)
             try:
+                stay.mark_copies()
                 proxy_port = 0
                 if self.loopback and place != "readonly":
                     await self.loopback.prepare(context.policy.local_ports())
@@ -117,14 +119,13 @@ class LiveJail:
             stay.visit.in_foreground = False
         self._active.set()
 
-    async def exited(self, stay: Stay) -> None:
+    async def exited(self, stay: Stay, has_processes: bool) -> None:
         """Let git's changes through, and deal with what the command planted."""
+        stay.has_processes = has_processes
         if stay.place == "readonly":
             return
         if stay.place == "git":
-            stay.view.kill()
-            await stay.view.gone.wait()
-            await trio.to_thread.run_sync(stay.publish)
+            await stay.publish()
         await self._lookout.after_command(stay.may_plant)
         if any(each.in_background for each in self._stays):
             await self._open_ports()
@@ -132,7 +133,7 @@ class LiveJail:
     async def left(self, stay: Stay) -> None:
         self._stays.discard(stay)
         if stay.place == "git":
-            stay.view.kill()
+            await stay.publish()  # a command that was cancelled from above has not exited
             await discard(stay.copies)
         self._active.set()
 
@@ -215,6 +216,8 @@ class LiveJail:
         if plan is None or not is_there or not self.views or plan.basis != basis(context):
             self._plan = plan = await trio.to_thread.run_sync(Plan, context, abandon_on_cancel=True)
             self._lookout.cover(plan.writable, [plan.temp, plan.private_home])
+            await trio.to_thread.run_sync(publish_leftovers, os.path.dirname(plan.temp))
+            self._lookout.notes += take_notes(plan.temp)
         return plan
 
     async def _mounts(self, context: ToolContext, plan: Plan, place: Place, secret_files: Collection[str]) -> Mounts:

@@ -44,14 +44,16 @@ class Lookout:
         return trio.current_time() > self._surveyed_at + SURVEY_SECONDS * (1 + self.survey.size / 2000)
 
     async def before_command(self) -> None:
-        if self.survey.size <= QUICK_SURVEY or trio.current_time() > self._surveyed_at + SURVEY_SECONDS:
+        is_stale = trio.current_time() > self._surveyed_at + SURVEY_SECONDS
+        # What has appeared while no command ran is the user's, and is to be guarded from this one.
+        if self.survey.size <= QUICK_SURVEY or is_stale or (self.survey.is_watched and not self.has_run):
             await self.refresh()
 
     async def after_command(self, may_plant: str) -> None:
         if may_plant and os.path.lexists(may_plant):
             with suppress(OSError):
                 self._note(set_aside(may_plant))
-        if self.survey.size <= QUICK_SURVEY:
+        if self.survey.size <= QUICK_SURVEY or self.survey.is_current(self._roots):
             await self.refresh()
 
     async def refresh(self) -> None:

@@ -1,11 +1,15 @@
 """One command's time in the jail."""
 
+from typing import BinaryIO
+
 import trio
 from msgspec import Struct
 
 from sessions.policy.decision import Place
+from sessions.tools.shell.jailing import leftovers
 from sessions.tools.shell.jailing.gitcopy import GitCopy, NotPublished
 from sessions.tools.shell.jailing.hints import UNJAILED
+from sessions.tools.shell.jailing.publishing import Publication
 from sessions.tools.shell.jailing.view import View
 from sessions.tools.shell.temp import try_to_remove
 from sessions.tools.web.proxy import Visit
@@ -21,19 +25,37 @@ class Stay:
         self.in_background = False
         self.may_plant = ""  # a `.turnd` that was missing when it began
         self.unpublished = False  # git's changes were refused
+        self.has_processes = True
         self.notes: list[str] = []
+        self._due: list[tuple[GitCopy, BinaryIO]] = []
 
-    def publish(self) -> None:
-        """Let git's changes through. Blocks."""
+    def mark_copies(self) -> None:
+        """From here on they are published, if need be by the next daemon."""
         for copy in self.copies:
-            try:
-                copy.publish()
-            except (NotPublished, OSError, RecursionError) as error:
-                self.unpublished = True
-                self.notes.append(
-                    f"the jail did not apply this line's changes to {copy.repository.common}: {error}. Changes to "
-                    f"files stand; see `git status`, then try again or {UNJAILED}"
-                )
+            self._due.append((copy, leftovers.mark(copy)))
+
+    async def publish(self) -> None:
+        """End the line's processes, and let git's changes through, once."""
+        with trio.CancelScope(shield=True):
+            self.view.kill()
+            await self.view.gone.wait()
+            self.has_processes = False
+            while self._due:
+                await trio.to_thread.run_sync(self._publish, *self._due.pop(0))
+
+    def _publish(self, copy: GitCopy, mark: BinaryIO) -> None:
+        publication, common = Publication(copy), copy.repository.common
+        try:
+            publication.run()
+        except NotPublished as why:
+            self.unpublished = True
+            self.notes.append(
+                f"the jail did not apply this line's changes to {common}: {why}. Changes to files stand; see "
+                f"`git status`, then try again or {UNJAILED}"
+            )
+        if publication.left_config:
+            self.notes.append(f"the jail did not apply this line's changes to {common}/config; for those, {UNJAILED}")
+        leftovers.unmark(mark)
 
 
 class SavedStay(Struct):

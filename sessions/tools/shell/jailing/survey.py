@@ -58,6 +58,10 @@ class Survey:
             self._watch, self._listings = None, {}
 
     @property
+    def is_watched(self) -> bool:
+        return self._watch is not None
+
+    @property
     def size(self) -> int:
         return len(self._listings)
 
