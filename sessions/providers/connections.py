@@ -11,7 +11,8 @@ import contextlib
 import math
 import socket
 import ssl
-from urllib.parse import urlsplit
+from collections.abc import Mapping
+from urllib.parse import SplitResult, urlsplit
 
 import trio
 
@@ -43,6 +44,14 @@ class Connections:
         self._idle: list[tuple[Route, Link, float]] = []  # each with its expiry, the oldest first
         self._expiring = False
         self._loading = trio.CapacityLimiter(1)
+        self._last: tuple[str, Mapping[str, str], SplitResult, Route] | None = None
+
+    def route(self, post: Post) -> tuple[SplitResult, Route]:
+        """Raises ValueError. Most requests go where the last one went."""
+        last = self._last
+        if not (last and last[0] == post.url and last[1] is post.environ):
+            last = self._last = post.url, post.environ, (url := urlsplit(post.url)), route_for(url, post.environ)
+        return last[2:]
 
     async def take(self, route: Route) -> Link:
         for index in reversed(range(len(self._idle))):
@@ -79,8 +88,7 @@ class Transfer:
 
     def __init__(self, connections: Connections, post: Post) -> None:
         try:
-            self._url = urlsplit(post.url)
-            self._route = route_for(self._url, post.environ)
+            self._url, self._route = connections.route(post)
         except ValueError as error:
             raise AttemptFailed(f"the address cannot be used: {error}", "config", remedy="check base_url") from error
         self.response = Response()

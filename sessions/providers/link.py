@@ -54,8 +54,8 @@ class Link:
 
     async def send(self, head: bytes, body: bytes) -> None:
         view = memoryview(body)
-        await self._write(head + view[:READ_BYTES])  # most requests are one packet, and a long one is not copied
-        for start in range(READ_BYTES, len(body), WRITE_BYTES):
+        await self._write(head + view[:WRITE_BYTES])  # one write, since each lets other tasks run
+        for start in range(WRITE_BYTES, len(body), WRITE_BYTES):
             await self._write(view[start : start + WRITE_BYTES])
 
     async def receive(self) -> bytes | None:

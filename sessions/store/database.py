@@ -174,6 +174,7 @@ class Database:
     def __init__(self, path: str) -> None:
         self.path = path
         self.commits = 0
+        self._riding: list[Statement] = []
         if sqlite3.sqlite_version_info < OLDEST_SQLITE:
             oldest = ".".join(map(str, OLDEST_SQLITE))
             raise StoreError(f"this Python has SQLite {sqlite3.sqlite_version}, and turnd needs {oldest} or newer")
@@ -223,8 +224,14 @@ class Database:
             raise StoreError(f"cannot read the store {self.path}: {error}") from error
         return rows
 
+    def with_next_commit(self, statement: Statement) -> None:
+        """For a caller that knows that one follows at once."""
+        self._riding.append(statement)
+
     def commit(self, statements: Sequence[Statement]) -> None:
         """Run all of the statements, or none."""
+        if self._riding:
+            statements = [*self._riding, *statements]
         if self._inode is not None and self._inode != _inode_of(self.path):
             raise StoreError(f"the store {self.path} was deleted or replaced under the daemon: run `turnd restart`")
         try:
@@ -235,6 +242,7 @@ class Database:
         except sqlite3.Error as error:
             raise StoreError(f"cannot write to the store {self.path}: {error}") from error
         self.commits += 1
+        self._riding.clear()
 
     def _in_transaction(self, statements: Iterable[Statement]) -> None:
         with self._connection:

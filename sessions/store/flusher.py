@@ -30,9 +30,9 @@ class Flusher:
     def sync_soon(self) -> None:
         self._wanted.set()
 
-    async def sync(self) -> None:
-        """Return once every commit made so far would survive a power cut."""
-        target = self._database.commits
+    async def sync(self, commits: int | None = None) -> None:
+        """Return once every commit made so far, or the first so many, would survive a power cut."""
+        target = self._database.commits if commits is None else commits
         while self._database.path != IN_MEMORY and self._synced < target:
             self._wanted.set()
             await self._round_done.wait()

@@ -23,9 +23,11 @@ class Ledger:
         self._database = database
 
     def add(self, usage: Usage, project: str) -> None:
+        """It is stored with the next commit."""
         tokens = usage.tokens
         counts = (min(max(count, 0), MOST_TOKENS) for count in (tokens.input, tokens.output, tokens.cached))
-        self._database.commit([(ADD, (_day(), usage.model, project, usage.cost is None, *counts, usage.cost or 0))])
+        row = (_day(), usage.model, project, usage.cost is None, *counts, usage.cost or 0)
+        self._database.with_next_commit((ADD, row))
 
     def today(self) -> float:
         [(cost,)] = self._database.query("SELECT total(cost) FROM spending WHERE day = ?", _day())

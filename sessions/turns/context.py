@@ -57,7 +57,7 @@ class TurnContext:
         self.model: str | None = None  # of a turn that talks to one
         self.task_slots = trio.Semaphore(tasks.AT_ONCE)
         self._policy: Policy | None = None
-        self._on_disk = False
+        self._began_at = services.store.database.commits
 
     def policy(self) -> Policy:
         mode, record = tasks.mode_in_force(self.turn), self.turn.session.record
@@ -79,9 +79,8 @@ class TurnContext:
         return files.holders
 
     async def make_durable(self) -> None:
-        if not self._on_disk:
-            await self.services.store.flusher.sync()
-            self._on_disk = True
+        """Once it is on disk that the turn began, no daemon runs it again. Its admission's sync often covers that."""
+        await self.services.store.flusher.sync(self._began_at)
         self.turn.check_fence()
 
     async def wait(self, waiting: TurnWaiting) -> None:
@@ -104,7 +103,7 @@ class TurnContext:
         await trio.lowlevel.checkpoint_if_cancelled()
         if turn.progress.wait is not None and turn.mode:  # several calls may have waited together
             turn.begin(turn.mode)
-            self._on_disk = False  # or a power cut could bring the wait back, and with it the call
+            self._began_at = self.services.store.database.commits  # or a power cut could bring the call back
 
 
 class CallContext:

@@ -53,6 +53,8 @@ class TurnMeter:
         services.count("cost_nanodollars", round((usage.cost or 0) * 1e9))
         if not replied and self._turn.is_active and self._turn.root.is_active:  # a reply's usage follows its end
             self._turn.emit(usage)
+        elif not self._turn.is_active or not replied:  # no event will carry it
+            services.store.database.commit([])
 
 
 def _cap_in_force(services: Services, queued: TurnQueued) -> str | None:
