@@ -52,6 +52,7 @@ def effect_of(part: Part) -> Effect:
     verb = _verb(command, arguments)
     if command in NAMES_ONLY or command in SHOW_CONTENTS or verb in reading_verbs or _only_lists(command, arguments):
         return "reads"
+    arguments = [word for word in arguments if word != "--prune"]  # an option of its own, not short for --prune-tags
     if command not in LOCAL or (command in VERBS and verb not in local_verbs) or has_option(arguments, *LOCAL[command]):
         return "other"
     return "local"

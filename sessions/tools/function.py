@@ -67,6 +67,9 @@ class ToolContext(Protocol):
     def unkept_files(self) -> Sequence[str]:
         """Files that hold secrets, so that the latest checkpoint has no copy of them."""
 
+    async def earlier_contents(self, path: str) -> Sequence[bytes]:
+        """What the file held before the turns that have changed it since anyone else did, newest first."""
+
     def emit(self, event: Event) -> None: ...
 
     def action_id(self) -> str:

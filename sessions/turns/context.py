@@ -136,6 +136,9 @@ class CallContext:
         """A switch of mode holds at once, also for the rest of a cell."""
         return self._shared.policy()
 
+    async def earlier_contents(self, path: str) -> Sequence[bytes]:
+        return await self._shared.services.checkpoints.earlier_contents(os.fsencode(path))
+
     def action_id(self) -> str:
         """A direct call that is run again gives its actions the same ids."""
         return f"act_{self.call_id}_{next(self._actions)}" if self._can_park else "act_" + os.urandom(8).hex()

@@ -19,6 +19,7 @@ from sessions.services import Services
 from sessions.session import Session
 from sessions.settings.loader import SettingsError
 from sessions.store import StoreError
+from sessions.tools.shell.functions import finish_git_work
 from sessions.turns.changes import TurnChanges
 from sessions.turns.context import CallContext, TurnContext
 from sessions.turns.progress import interrupted
@@ -47,6 +48,7 @@ def _open_turns(session: Session) -> list[Turn]:
 def recover(services: Services, registry: Registry, cache: Cache, runner: Runner) -> None:
     for number in services.store.bulk.strays():
         services.spawn(services.store.bulk.purge, number)
+    services.spawn(finish_git_work, services.paths)
     callers, jobs = services.handover.take()
     stranded: list[Turn] = []
     for record in services.store.records.with_open_turns():

@@ -91,6 +91,19 @@ class Checkpoints:
             await self._opened()
         return [span for span in self._spans[:] if span.owner == owner and span.in_background]
 
+    async def earlier_contents(self, path: bytes) -> list[bytes]:
+        """Of a file, as far back as each recorded change goes on from the one before. Newest first."""
+
+        def look(ledger: Ledger) -> list[bytes]:
+            self._scan_near(ledger, path)  # a job may just have changed it
+            return ledger.contents_before(path, disk.read(path, self.holds_secret)[0])
+
+        try:
+            return await self.work(path, look) if self.exists else []
+        except TROUBLE as error:
+            structlog.get_logger().warning("checkpoints could not be read", error=str(error))
+            return []
+
     def give_news(self, owner: Owner) -> None:
         self._changed.add(owner)
 

@@ -175,6 +175,16 @@ class Ledger:
         rows = self.run("SELECT change, added, removed FROM changes WHERE step = ? ORDER BY rowid", step)
         return [(_decode_change(change), added, removed) for change, added, removed in rows]
 
+    def contents_before(self, path: bytes, version: Version | None, most: int = 16) -> list[bytes]:
+        """Those that led to this version by changes that follow one another, newest first."""
+        contents = []
+        for (encoded,) in self.run("SELECT change FROM changes WHERE path = ? ORDER BY rowid DESC LIMIT ?", path, most):
+            if (change := _decode_change(encoded)).after != version:
+                break
+            if (version := change.before) and version.has_content:
+                contents.append(self.content(version))
+        return contents
+
     def record(self, step: int, changes: Iterable[Change]) -> None:
         """A change that goes on from the step's last one to that path is joined to it. The contents must be kept."""
         for change in changes:

@@ -76,6 +76,9 @@ class FakeContext:
             event = msgspec.json.decode(self.redact(encoded.decode()), type=type(event))
         self.events.append(event)
 
+    async def earlier_contents(self, path):
+        return []
+
     def action_id(self):
         return "act_" + os.urandom(8).hex()
 
