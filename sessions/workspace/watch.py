@@ -4,7 +4,6 @@ import os
 import select
 from collections import defaultdict
 
-import psutil
 from inotify_simple import INotify, flags
 
 EVENTS = (
@@ -18,6 +17,8 @@ class Watch:
     """Any method raises OSError when the kernel cannot watch the tree, or has no more watches to give."""
 
     def __init__(self) -> None:
+        import psutil  # late: it takes 12 ms and 1 MB, which a daemon's start need not
+
         mounts = [mount for mount in psutil.disk_partitions(all=True) if mount.fstype in LOCAL]
         self._local = {os.stat(mount.mountpoint).st_dev for mount in mounts if os.access(mount.mountpoint, os.F_OK)}
         self._inotify = INotify()
