@@ -15,7 +15,7 @@ from protocol.methods import METHODS
 from protocol.peer import Handler, Methods, method_table
 from sessions.cache.reload import ReloadIncomplete
 from sessions.providers.messages import ProviderError
-from sessions.settings.loader import SettingsError
+from sessions.settings.errors import SettingsError
 from sessions.store import StoreError
 from sessions.workspace.checkpoints import Refusal
 

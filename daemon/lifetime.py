@@ -24,7 +24,8 @@ from protocol.paths import Paths
 from sessions.engine import Engine
 from sessions.secrets import Secrets
 from sessions.services import Services
-from sessions.settings.loader import Config, SettingsError
+from sessions.settings.errors import SettingsError
+from sessions.settings.loader import Config
 from sessions.store import StoreError
 from sessions.store.store import Store
 

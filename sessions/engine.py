@@ -110,7 +110,7 @@ class Engine:
         return choose_model(self._services.config.settings, self._services.environ_for(environ)) is not None
 
     async def usage(self, days: int) -> UsageReport:
-        return await self._store.ledger.report(days, self._services.config.settings.limits.daily_cost)
+        return await self._store.spending.report(days, self._services.config.settings.limits.daily_cost)
 
     # Turns
 

@@ -77,7 +77,7 @@ class Registry:
     ) -> Session:
         """A new session with this one's log, closed by `endings`, and its variables, now or `before` a seq."""
         source, store = session.record, self._services.store
-        self._check_name(source.project or source.workspace, name)
+        self._check_name(source.checkout, name)
         inherited = {field: getattr(source, field) for field in ("title", "mode", "model", "project", "folders")}
         copy, inserting = self._records.draft(source.workspace, "fork", name=name, **inherited)
         self._records.delete(copy, inserting)  # which takes its number, and lists its log as a stray until it is whole
@@ -85,7 +85,7 @@ class Registry:
             rest = await session.log.copy_to(copy, store.bulk, endings)
             if session.deleted:
                 raise RpcError(REFUSED, "the session was deleted")
-            self._check_name(source.project or source.workspace, name)
+            self._check_name(source.checkout, name)
             variables = store.snapshots.copying(source, copy, before or NOW)
             seen = SeenFiles(store.database, source.number).copying_to(copy.number)
             adopting = ("DELETE FROM strays WHERE session = ?", (copy.number,))

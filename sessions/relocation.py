@@ -57,7 +57,7 @@ class Relocation:
             self._cache.drop(session)  # its jail, its config and its instructions are of the old folder
             if session.deleted or here in (record.workspace, record.project):
                 return
-            old, changes = record.project or record.workspace, dict[str, str | None]()
+            old, changes = record.checkout, dict[str, str | None]()
             await self._changes.move(record, old, here)
             # The new folder may have a session by that name already. This one is then found by its id.
             if record.name and self._records.by_name(here, record.name):

@@ -17,7 +17,7 @@ async def describe(
 ) -> Setup:
     if wanted.session_id is not None:
         record = registry.get(wanted.session_id).record
-        workspace, project = record.workspace, record.project or record.workspace
+        workspace, project = record.workspace, record.checkout
     elif wanted.cwd is not None:
         workspace = project = normal_workspace(wanted.cwd)
     else:

@@ -21,7 +21,7 @@ from protocol.setup import CommandInfo, DescribeSetup
 from protocol.slash import SHARED
 from sessions.inbox import cost_of
 from sessions.session import Session
-from sessions.settings.loader import SettingsError
+from sessions.settings.errors import SettingsError
 from sessions.tools.clipping import clip
 
 TYPED = re.compile(r"\s*/(\w+)(?:\s+(.*?))?\s*", re.DOTALL)

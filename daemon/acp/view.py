@@ -13,7 +13,7 @@ from protocol.content import TextBlock
 from protocol.errors import RpcError
 from sessions.inbox import cost_of
 from sessions.session import Session
-from sessions.settings.loader import SettingsError
+from sessions.settings.errors import SettingsError
 from sessions.store.log import Entry
 
 # The bridge relies on this start and on the place of `_meta`, to track cursors without parsing.

@@ -72,7 +72,7 @@ class Environment:
         await self.shed_stale_policy()
         if self._resolved is not None:
             return ()
-        self._resolved = self._services.config.resolve(self.session.record.project or workspace)
+        self._resolved = self._services.config.resolve(self.session.record.checkout)
         return self._resolved.notices
 
     async def shed_stale_policy(self) -> None:

@@ -16,7 +16,8 @@ from sessions.providers.messages import ProviderError
 from sessions.providers.router import Router
 from sessions.services import Services
 from sessions.session import Session
-from sessions.settings.loader import Config, SettingsError
+from sessions.settings.errors import SettingsError
+from sessions.settings.loader import Config
 
 
 class ReloadIncomplete(Exception):
@@ -75,7 +76,7 @@ class Reloader:
             # Replaced while its credentials resolved: go round for the successor. An evicted one ends the loop.
 
     async def _kick_off(self, session: Session, old: Router) -> Router:
-        workspace = session.record.project or session.record.workspace
+        workspace = session.record.checkout
         settings = self._services.config.resolve(workspace).settings
         router = Router(self._services.transport, settings, old.environ, workspace)
         model = session.model(settings, old.environ)

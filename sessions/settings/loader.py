@@ -21,7 +21,7 @@ from sessions.settings.project import SERVERS_FILE, Project, find_parts, folders
 from sessions.settings.schema import Settings
 from sessions.settings.validation import validate
 
-__all__ = ["Config", "Origin", "Resolved", "SettingsError", "over_builtins"]
+__all__ = ["Config", "Origin", "Resolved", "over_builtins"]
 
 HIDDEN = "[hidden]"
 

@@ -41,7 +41,7 @@ class Grants:
 
     @cached_property
     def of_project(self) -> ProjectRules:
-        return ProjectRules(self._store.database, self._record.project or self._record.workspace)
+        return ProjectRules(self._store.database, self._record.checkout)
 
     def add(self, rules: Sequence[str]) -> None:
         self._store.records.update(self._record, grants=list(dict.fromkeys((*self._record.grants, *rules))))

@@ -41,6 +41,11 @@ class Record(msgspec.Struct, rename="camel"):
     error: str | None = None
 
     @property
+    def checkout(self) -> str:
+        """The folder that the user knows the session by, and whose config and rules hold."""
+        return self.project or self.workspace
+
+    @property
     def origin(self) -> int:
         """The position in `events` just before this session's first event."""
         return self.number << SEQ_BITS

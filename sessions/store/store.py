@@ -3,9 +3,9 @@
 from sessions.store.bulk import Bulk
 from sessions.store.database import Database
 from sessions.store.flusher import Flusher
-from sessions.store.ledger import Ledger
 from sessions.store.records import Records
 from sessions.store.snapshots import Snapshots
+from sessions.store.spending import Spending
 
 VACUUM_PAGES = 512
 
@@ -18,7 +18,7 @@ class Store:
         self.flusher = Flusher(self.database)
         self.bulk = Bulk(self.database, self.flusher)
         self.records = Records(self.database)
-        self.ledger = Ledger(self.database)
+        self.spending = Spending(self.database)
         self.snapshots = Snapshots(self.database)
 
     async def shrink(self) -> None:

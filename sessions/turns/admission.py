@@ -96,7 +96,7 @@ class Admission:
         environment = self._cache.peek(session)
         if environment is not None and environment.is_open:
             return environment.settings
-        return self._services.config.resolve(session.record.project or session.record.workspace).settings
+        return self._services.config.resolve(session.record.checkout).settings
 
 
 def _takes_steering(turn: Turn, message: TurnQueued, settings: Settings) -> bool:

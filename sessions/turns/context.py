@@ -120,7 +120,7 @@ class CallContext:
         self.replayed = call_id in turn.progress.calls
         self.session_id, self.turn_id = turn.session.id, turn.id
         self.workspace = turn.session.record.workspace
-        self.project = turn.session.record.project or self.workspace
+        self.project = turn.session.record.checkout
         self.seen: function.SeenFiles = SeenFiles(shared.services.store.database, turn.session.record.number)
         self.writable: Sequence[str] = tuple(turn.root.session.record.folders)
         self.environ, self.settings = shared.environ, shared.settings

@@ -18,7 +18,8 @@ from sessions.hooks.tool_use import Arguments, ToolUse
 from sessions.policy.decision import Decision
 from sessions.secrets import MASK
 from sessions.services import Services
-from sessions.settings.loader import Resolved, SettingsError
+from sessions.settings.errors import SettingsError
+from sessions.settings.loader import Resolved
 from sessions.settings.schema import Hook, Settings
 from sessions.store.records import Record
 from sessions.tools.clipping import clip
@@ -43,7 +44,7 @@ class Hooked(NamedTuple):
     @classmethod
     def of(cls, record: Record, resolved: Resolved, settings: Settings) -> "Hooked":
         """They run in the project's root or, in a worktree, in its counterpart."""
-        above = os.path.relpath(resolved.root, record.project or record.workspace)
+        above = os.path.relpath(resolved.root, record.checkout)
         return cls(settings, resolved.root, os.path.normpath(os.path.join(record.workspace, above)))
 
 
@@ -74,7 +75,7 @@ def notify(services: Services, environment: Environment | None, turn: Turn, what
         if environment and environment.is_resolved:
             resolved = environment.resolved
         else:  # the turn was parked
-            resolved = services.config.resolve(record.project or record.workspace)
+            resolved = services.config.resolve(record.checkout)
     except SettingsError as error:
         structlog.get_logger().warning("no Notification hook could be read", error=str(error))
         return

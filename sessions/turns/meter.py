@@ -40,15 +40,15 @@ class TurnMeter:
             if round(spent.cost, 9) >= most:
                 reached = f"The turn has spent {_dollars(spent.cost)}, and its cost limit is {_dollars(most)}."
                 raise ProviderError(f"{reached} The next prompt carries on from here.", "cost")
-        if daily is not None and (today := self._services.store.ledger.today()) >= daily:
+        if daily is not None and (today := self._services.store.spending.today()) >= daily:
             reached = f"Today's turns have spent {_dollars(today)}, and limits.daily_cost is {_dollars(daily)}."
             raise ProviderError(f"{reached} Raise it and run `turnd reload`, or carry on after midnight.", "cost")
         return _cap_in_force(self._services, root.queued)
 
     def charge(self, usage: Usage, /, *, replied: bool) -> None:
         services, record = self._services, self._turn.root.session.record
-        folder = record.project or record.workspace
-        services.store.ledger.add(usage, next(iter(folders_from_root(folder)), folder))
+        folder = record.checkout
+        services.store.spending.add(usage, next(iter(folders_from_root(folder)), folder))
         services.count("unpriced_requests", usage.cost is None)
         services.count("cost_nanodollars", round((usage.cost or 0) * 1e9))
         if not replied and self._turn.is_active and self._turn.root.is_active:  # a reply's usage follows its end

@@ -17,7 +17,7 @@ from sessions.registry import Registry
 from sessions.secrets import MASK
 from sessions.services import Services
 from sessions.session import Session
-from sessions.settings.loader import SettingsError
+from sessions.settings.errors import SettingsError
 from sessions.store import StoreError
 from sessions.tools.shell.functions import finish_git_work
 from sessions.turns.changes import TurnChanges
@@ -90,7 +90,7 @@ def _take_over_jobs(
 ) -> None:
     """Their connections go by the session's rules, and by those of its turn if that was under way."""
     session, shell = environment.session, environment.toolbox.shell
-    settings = services.config.resolve(session.record.project or session.record.workspace).settings
+    settings = services.config.resolve(session.record.checkout).settings
     policy = Policy(settings.permissions, "auto", session.record.workspace, services.paths, session.grants)
     shell.take_over(state, descriptors, policy)
     turn = next(iter(runner.turns(session)), None)

@@ -17,7 +17,7 @@ from sessions.cache.reload import Reloader, ReloadIncomplete
 from sessions.providers.catalog import NO_PROVIDER
 from sessions.providers.messages import ProviderError, Tool
 from sessions.services import Services
-from sessions.settings.loader import SettingsError
+from sessions.settings.errors import SettingsError
 from sessions.store import StoreError
 from sessions.turns import isolation
 from sessions.turns.calls import Calls

@@ -39,7 +39,8 @@ def restart(args: Namespace, launcher: Launcher) -> None:
 
 def _check_config(launcher: Launcher) -> None:
     """A successor that cannot start would cost the running jobs."""
-    from sessions.settings.loader import Config, SettingsError
+    from sessions.settings.errors import SettingsError
+    from sessions.settings.loader import Config
 
     try:
         Config(launcher.paths)

@@ -132,7 +132,8 @@ def _launches(launcher: Launcher) -> "list[Launch]":
     """The servers that a session in this folder would have."""
     from sessions.policy.credentials import in_variables
     from sessions.secrets import Secrets
-    from sessions.settings.loader import Config, SettingsError
+    from sessions.settings.errors import SettingsError
+    from sessions.settings.loader import Config
     from sessions.settings.variables import expand_servers
     from sessions.tools.mcp.launch import Launch, credentials
 

@@ -26,7 +26,8 @@ from sessions.agent.guidance import Guidance
 from sessions.agent.inventory import NOT_IMPORTED, take_inventory
 from sessions.policy import credentials
 from sessions.secrets import Secrets
-from sessions.settings.loader import Config, Origin, SettingsError
+from sessions.settings.errors import SettingsError
+from sessions.settings.loader import Config, Origin
 from sessions.settings.schema import Settings
 from sessions.store.database import IN_MEMORY, check_integrity
 

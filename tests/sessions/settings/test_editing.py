@@ -5,7 +5,8 @@ import tomllib
 import pytest
 
 from sessions.settings.editing import set_provider
-from sessions.settings.loader import Config, SettingsError
+from sessions.settings.errors import SettingsError
+from sessions.settings.loader import Config
 
 TABLE = {"api": "openai-chat", "base_url": "http://127.0.0.1:9/v1"}
 COMMENTED = """\

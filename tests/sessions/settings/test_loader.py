@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sessions.settings.builtin import BUILTIN_PROVIDERS
-from sessions.settings.loader import Config, SettingsError
+from sessions.settings.errors import SettingsError
+from sessions.settings.loader import Config
 from sessions.settings.merge import merge
 from sessions.settings.schema import Settings
 from sessions.settings.validation import validate

@@ -10,7 +10,8 @@ from sessions.hooks.scripts import guarded_files
 from sessions.policy.policy import Policy
 from sessions.settings import claude, takeover
 from sessions.settings.editing import set_server
-from sessions.settings.loader import Config, SettingsError
+from sessions.settings.errors import SettingsError
+from sessions.settings.loader import Config
 from sessions.settings.schema import Hook, McpServer
 from sessions.settings.trust import offer, trust
 from sessions.settings.variables import expand_server

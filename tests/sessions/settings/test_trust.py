@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from protocol.paths import Paths
-from sessions.settings.loader import Config, SettingsError
+from sessions.settings.errors import SettingsError
+from sessions.settings.loader import Config
 from sessions.settings.project import MAX_EXTENSIONS, record_path
 from sessions.settings.trust import revoke, trust
 

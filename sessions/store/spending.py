@@ -18,7 +18,7 @@ PAGE = "SELECT * FROM spending WHERE (day, model, project) > (?, ?, ?) ORDER BY 
 MOST_TOKENS = 1 << 40  # a server's absurd count must not overflow a column
 
 
-class Ledger:
+class Spending:
     def __init__(self, database: Database) -> None:
         self._database = database
 
