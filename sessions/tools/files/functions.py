@@ -226,7 +226,7 @@ class Files:
 
         await context.learn_secrets(target.resolved)
         on_disk, seen = await _load(target), context.seen.get(target.resolved)
-        unsaved = await self._buffers.unsaved(context, target.resolved, on_disk)
+        unsaved = await self._buffers.unsaved(context, target.resolved, on_disk, to_save=True)
         before = on_disk if unsaved is None else unsaved
         return await (_work(work_out, before) if is_quick and before else _in_thread(work_out))
 

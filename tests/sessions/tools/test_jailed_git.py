@@ -2,6 +2,7 @@ import errno
 import os
 import re
 import subprocess
+from itertools import count
 
 import pytest
 import trio
@@ -9,7 +10,11 @@ import trio
 from sessions.tools.function import ToolError
 from sessions.tools.shell.functions import Shell
 from sessions.tools.shell.jail import Jail
-from sessions.tools.shell.jailing import git_writes
+from sessions.tools.shell.jailing import git_writes, leftovers
+from sessions.tools.shell.jailing.gitcopy import GitCopy
+from sessions.tools.shell.jailing.mounts import Mounts
+from sessions.tools.shell.jailing.publishing import Publication
+from sessions.tools.shell.jailing.repositories import Repository
 from sessions.tools.shell.keepers import Child, Keepers
 from tests.support.tools import FakeContext, eventually
 
@@ -266,3 +271,35 @@ async def test_a_repository_is_the_users_even_if_it_appears_the_moment_that_a_co
     outside("git clone -q . nested")
     cloned.set()
     assert (await jailed("echo x >> nested/.git/config")).code == 1
+
+
+async def test_the_copy_stays_if_the_repository_has_no_room_for_its_objects(jailed, outside, shell, monkeypatch):
+    def install(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(git_writes.Writes, "install", install)
+    result = await jailed("echo unsaved > file; git stash")
+    await eventually(lambda: not shell.commands)
+    folder, stash = re.search(r"stays in (\S+), with (\w+) \(refs/stash\)", result.stderr).groups()
+    assert outside(f"GIT_ALTERNATE_OBJECT_DIRECTORIES={folder}/objects git show {stash}:file") == "unsaved\n"
+
+
+@pytest.mark.parametrize("writes", range(5))
+def test_the_next_daemon_finishes_a_publication_that_was_cut_short(outside, tmp_path, monkeypatch, writes):
+    def put(self, name, draft, real=git_writes.Writes._put):
+        if next(done) == writes:
+            raise SystemExit
+        real(self, name, draft)
+
+    outside("git switch -qc feature/x")
+    copy, done = GitCopy(Repository.at(str(tmp_path / "work")), str(tmp_path / "temps/session.1"), 0o022), count()
+    copy.make(Mounts())
+    outside(f"GIT_OBJECT_DIRECTORY=.git/objects git --git-dir {copy.after} branch -m feature")
+    with monkeypatch.context() as killed, leftovers.mark(copy), pytest.raises(SystemExit):
+        leftovers.publish_leftovers(str(tmp_path / "temps"))  # which leaves alone a copy that is in use
+        killed.setattr(git_writes.Writes, "_put", put)
+        killed.setattr(git_writes.Writes, "__exit__", lambda *_: None)
+        Publication(copy).run()
+    leftovers.publish_leftovers(str(tmp_path / "temps"))
+    assert outside("git branch; find .git -name '*.lock'") == "* feature\n  main\n"
+    assert "are applied" in leftovers.take_notes(str(tmp_path / "temps/session"))[0]

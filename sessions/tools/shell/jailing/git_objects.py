@@ -49,16 +49,15 @@ def parents_of(copy: GitCopy, ids: Collection[bytes]) -> set[bytes]:
 
 
 def keep(copy: GitCopy, named: Mapping[bytes, str], why: str) -> list[bytes]:
-    """Returns those that it kept. One with a part missing is left out, since it would stop `git gc`."""
+    """Returns those that it kept: one with a part missing would stop `git gc`. Raises NotPublished."""
     shallow = copy.real("shallow")
     ids = list(named)
     if not are_whole(copy, ids, shallow):
         ids = [each for each in ids if are_whole(copy, [each], shallow)]
-    return [
-        each
-        for each in ids
-        if copy.git("update-ref", "--create-reflog", "-m", f"{named[each]}: {why}", KEPT, each.decode()) is not None
-    ]
+    for each in ids:
+        if copy.git("update-ref", "--create-reflog", "-m", f"{named[each]}: {why}", KEPT, each.decode()) is None:
+            raise NotPublished(f"git could not write to {KEPT}")
+    return ids
 
 
 def _is_partial_clone(copy: GitCopy) -> bool:

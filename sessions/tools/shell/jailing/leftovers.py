@@ -38,13 +38,15 @@ def publish_leftovers(temps: str) -> None:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             copy = msgspec.msgpack.decode(file.read(), type=GitCopy)
             if os.path.exists(path):
-                if copy.repository.is_real and (note := _publish(copy)):
+                publication = Publication(copy)
+                if copy.repository.is_real and (note := _publish(publication, copy.repository.common)):
                     structlog.get_logger().warning("git work was interrupted", outcome=note)
                     temp, _, name = copy.folder.rpartition(".")
                     os.makedirs(temp + NOTES, 0o700, exist_ok=True)
                     Path(temp + NOTES, name).write_bytes(os.fsencode(note))
                 unmark(file)
-                try_to_remove(copy.folder)
+                if not publication.needs_copy:
+                    try_to_remove(copy.folder)
 
 
 def take_notes(temp: str) -> list[str]:
@@ -53,13 +55,12 @@ def take_notes(temp: str) -> list[str]:
     return notes
 
 
-def _publish(copy: GitCopy) -> str:
-    changes = f"the daemon died during an earlier line with git work. Its changes to {copy.repository.common}"
-    publication = Publication(copy)
+def _publish(publication: Publication, common: str) -> str:
+    changes = f"the daemon died during an earlier line with git work. Its changes to {common}"
     try:
         publication.run()
     except NotPublished as why:
         return f"{changes} were not applied: {why}"
-    return f"{changes} are applied as far as it had come; see `git status` and `git stash list`" * bool(
-        publication.changed
-    )
+    if not publication.changed:
+        return ""
+    return f"{changes} are applied as far as it had come; see `git status` and `git stash list`"

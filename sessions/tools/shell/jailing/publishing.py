@@ -43,6 +43,7 @@ class Publication:
     def __init__(self, copy: GitCopy) -> None:
         self.changed: list[str] = []
         self.left_config = False  # changes to it were not applied
+        self.needs_copy = False  # it holds work that the repository could not take
         self._copy = copy
         self._old: dict[str, bytes] = {}
         self._new: dict[str, bytes] = {}
@@ -145,12 +146,10 @@ class Publication:
     def _rescue(self) -> list[str]:
         """Give a name to all that the command made, and say what it is."""
         copy, made, said = self._copy, self._only_in(self._new, self._old), []
+        kept: list[bytes] = []
         try:
-            kept = keep(copy, made, "made by a command, and not applied")
-            if kept:
+            if kept := keep(copy, made, "made by a command, and not applied"):
                 said.append(f"`git reflog {KEPT}` keeps what it made: {_listed(kept, made)}")
-            if unkept := [each for each in made if each not in kept]:
-                said.append(f"These could not be kept: {_listed(unkept, made)}")
             aside = f"{KEPT}.{copy.folder.rpartition('.')[2]}"
             with Writes(copy) as writes:
                 for name in self._strays:
@@ -158,7 +157,12 @@ class Publication:
             if self._strays:
                 said.append(f"Such files are kept in {copy.real(aside)}")
         except TROUBLE as error:
-            said.append(f"Not all that it made could be kept: {error}")
+            self.needs_copy = True
+            said.append(f"Not all that it made could be put in the repository: {error}")
+        unkept = list(made.keys() - kept)
+        self.needs_copy |= bool(unkept) or not self._new
+        if self.needs_copy:
+            said.append(f"Its git folder stays in {copy.after}" + f", with {_listed(unkept, made)}" * bool(unkept))
         return said
 
 

@@ -53,6 +53,8 @@ class Stay:
                 f"the jail did not apply this line's changes to {common}: {why}. Changes to files stand; see "
                 f"`git status`, then try again or {UNJAILED}"
             )
+        if publication.needs_copy:
+            self.copies.remove(copy)
         if publication.left_config:
             self.notes.append(f"the jail did not apply this line's changes to {common}/config; for those, {UNJAILED}")
         leftovers.unmark(mark)
