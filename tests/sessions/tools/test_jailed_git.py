@@ -303,3 +303,13 @@ def test_the_next_daemon_finishes_a_publication_that_was_cut_short(outside, tmp_
     leftovers.publish_leftovers(str(tmp_path / "temps"))
     assert outside("git branch; find .git -name '*.lock'") == "* feature\n  main\n"
     assert "are applied" in leftovers.take_notes(str(tmp_path / "temps/session"))[0]
+
+
+async def test_a_stash_of_untracked_files_passes_over_those_that_are_read_only(shell, outside, tmp_path):
+    outside("mkdir .turnd; echo x | tee .turnd/config.toml 'a [key]' new file")
+    context = FakeContext(tmp_path / "work", "auto")
+    context.unkept_files = [str(tmp_path / "work/a [key]")]
+    assert (await shell.sh(context, "git stash -u")).code == 0
+    assert outside("git status -s") == '?? .turnd/\n?? "a [key]"\n'
+    assert (await shell.sh(context, "git stash pop && git add .")).code == 0
+    assert outside("git diff --cached --name-only").splitlines() == [".turnd/config.toml", "a [key]", "file", "new"]

@@ -79,6 +79,19 @@ class GitCopy(Struct):
                 if entry.path != own:
                     mounts.add("read", entry.path)
 
+    def ignore_guarded(self, mounts: Mounts) -> None:
+        """After `make`. Has git pass over untracked files that the jail would not let it remove."""
+        root, exclude = self.repository.root, self.real("info/exclude")
+        if not mounts.shows(exclude) or os.path.realpath(exclude) != exclude or not os.path.isfile(exclude):
+            return
+        guarded = (path for path, mount in mounts.table.items() if mount.kind != "write" and "\n" not in path)
+        patterns = [
+            re.sub(r"[\\*?\[ ]", r"\\\g<0>", path[len(root) :]) for path in guarded if path.startswith(root + "/")
+        ]
+        with open(longer := os.path.join(self.folder, "exclude"), "wb") as file:
+            file.write(b"\n".join([content_of("/", exclude) or b"", *map(os.fsencode, patterns), b""]))
+        mounts.add("read", exclude, longer)
+
     def real(self, name: str) -> str:
         return os.path.join(self.repository.common, name)
 

@@ -5,6 +5,7 @@ each other's processes. A line with git work has a view to itself, around a copy
 """
 
 import os
+import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
@@ -34,6 +35,7 @@ from sessions.tools.shell.keepers import Child, Keepers, spawn
 IDLE_SECONDS = 120  # a view costs 8 MB to keep and 40 ms to start
 FIRST_LOOK_SECONDS, LAST_LOOK_SECONDS = 0.02, 2  # between looks at what jobs do, growing from the last command on
 END_SECONDS = 2
+STASHES_UNTRACKED = re.compile(r"\bstash\b[^;&|\n]{0,500}\s(-[a-z]*u|--incl)")
 
 Keep = Callable[[list[int]], list[int]]  # takes descriptors for the next daemon, and returns their indexes
 
@@ -248,6 +250,8 @@ class LiveJail:
             try:
                 for copy in copies:
                     await trio.to_thread.run_sync(copy.make, mounts)
+                    if STASHES_UNTRACKED.search(line):  # or it would stop halfway; `git add` is to see them
+                        await trio.to_thread.run_sync(copy.ignore_guarded, mounts)
                 return Stay(place, await self._start_view(mounts, place), cwd, copies)
             except BaseException:
                 await discard(copies)
