@@ -1,6 +1,7 @@
 """Runs the calls of a reply: cells in the worker, and direct calls in the daemon."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import groupby
 from typing import Any
 
@@ -17,6 +18,7 @@ from sessions.tools.function import ToolError
 from sessions.turns.context import CallContext, TurnContext
 from sessions.turns.setup import TurnSetup
 
+EFFECTS = ("edit", "write", "sh")
 LARGE_CHARACTERS = 1 << 20
 MOST_READS, READ_CHARACTERS = 50, 200  # that `call.ended` names
 MASKED = "This call was not run, because a credential in it had not been stored while it waited. Make it again."
@@ -116,8 +118,9 @@ class Calls:
                     return CallEnded(call.id, "", Failure("tool", f"denied: {closed.reason}"))
             if MASK in call.arguments:
                 return CallEnded(call.id, "", Failure("interrupted", MASKED))
-        await context.learn_secrets()
-        shown = await self._setup.call_direct(context, call.name, call.arguments)
+        with self._shared.expecting_effect() if call.name in EFFECTS else nullcontext():
+            await context.learn_secrets()
+            shown = await self._setup.call_direct(context, call.name, call.arguments)
         if shown.failed:
             return CallEnded(call.id, "", Failure("tool", self._shared.services.installation.advising(shown.text)))
         return CallEnded(call.id, shown.text, None, list(shown.images))
@@ -140,11 +143,12 @@ class _CellHost:
 
     async def call(self, name: str, args: list[Any]) -> Any:
         self._shared.turn.check_fence()
-        if not self.was_called:
-            await self._context.learn_secrets()
-            self.was_called = True
         try:
-            result = await self._setup.call(self._context, name, args)
+            with self._shared.expecting_effect() if name in EFFECTS else nullcontext():
+                if not self.was_called:
+                    await self._context.learn_secrets()
+                    self.was_called = True
+                result = await self._setup.call(self._context, name, args)
         except ToolError as error:
             raise HostError(self._shared.services.installation.advising(str(error))) from None
         if name in ("read", "grep", "glob") and args and len(self.reads) < MOST_READS:

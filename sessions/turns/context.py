@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from itertools import count
 from typing import Protocol
@@ -57,7 +57,8 @@ class TurnContext:
         self.model: str | None = None  # of a turn that talks to one
         self.task_slots = trio.Semaphore(tasks.AT_ONCE)
         self._policy: Policy | None = None
-        self._began_at = services.store.database.commits
+        self._on_disk = False
+        self._syncing: int | None = None  # the commits that hold the running call
 
     def policy(self) -> Policy:
         mode, record = tasks.mode_in_force(self.turn), self.turn.session.record
@@ -78,9 +79,21 @@ class TurnContext:
         await files.look(roots, naming, cwd or record.workspace, policy.paths.home)
         return files.holders
 
+    @contextmanager
+    def expecting_effect(self) -> Iterator[None]:
+        """Start the sync that `make_durable` will wait for, so that it runs while the effect is judged."""
+        if not self._on_disk:
+            self._syncing = self.services.store.database.commits
+            self.services.store.flusher.sync_soon()
+        try:
+            yield
+        finally:
+            self._syncing = None
+
     async def make_durable(self) -> None:
-        """Once it is on disk that the turn began, no daemon runs it again. Its admission's sync often covers that."""
-        await self.services.store.flusher.sync(self._began_at)
+        if not self._on_disk:
+            await self.services.store.flusher.sync(self._syncing)
+            self._on_disk = True
         self.turn.check_fence()
 
     async def wait(self, waiting: TurnWaiting) -> None:
@@ -103,7 +116,7 @@ class TurnContext:
         await trio.lowlevel.checkpoint_if_cancelled()
         if turn.progress.wait is not None and turn.mode:  # several calls may have waited together
             turn.begin(turn.mode)
-            self._began_at = self.services.store.database.commits  # or a power cut could bring the call back
+            self._on_disk, self._syncing = False, None  # or a power cut could bring the wait back, and with it the call
 
 
 class CallContext:

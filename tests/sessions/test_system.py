@@ -11,6 +11,7 @@ from sessions.system import programs
 from sessions.system.folders import remove_tree
 from sessions.tools.shell.jailing import homes
 from sessions.tools.shell.jailing.gitcopy import GitCopy, NotPublished
+from sessions.tools.shell.jailing.publishing import Publication
 from sessions.tools.shell.jailing.repositories import Repository
 
 
@@ -54,7 +55,7 @@ def test_nothing_is_published_if_git_hangs(tmp_path, git_hangs):
     (packs := tmp_path / "copy/git/objects/pack").mkdir(parents=True)
     (packs / "new.pack").write_bytes(b"PACK")
     with pytest.raises(NotPublished, match="git index-pack took over"):
-        GitCopy(Repository.at(str(tmp_path)), str(tmp_path / "copy"), 0o022).publish()
+        Publication(GitCopy(Repository.at(str(tmp_path)), str(tmp_path / "copy"), 0o022)).run()
 
 
 @pytest.mark.needs("git")
