@@ -3,7 +3,7 @@
 import os
 import shutil
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 from urllib.parse import quote
@@ -174,6 +174,7 @@ class Database:
     def __init__(self, path: str) -> None:
         self.path = path
         self.commits = 0
+        self.after_commit: Callable[[], None] = lambda: None
         self._riding: list[Statement] = []
         if sqlite3.sqlite_version_info < OLDEST_SQLITE:
             oldest = ".".join(map(str, OLDEST_SQLITE))
@@ -243,6 +244,7 @@ class Database:
             raise StoreError(f"cannot write to the store {self.path}: {error}") from error
         self.commits += 1
         self._riding.clear()
+        self.after_commit()
 
     def _in_transaction(self, statements: Iterable[Statement]) -> None:
         with self._connection:
