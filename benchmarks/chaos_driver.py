@@ -1,5 +1,6 @@
 """One session's client in the chaos run."""
 
+import itertools
 import random
 import time
 from collections import Counter
@@ -20,6 +21,7 @@ class Driver:
         self._turnd, self._name = turnd, f"s{number}"
         self._dice = random.Random(f"{seed}-{self._name}")
         self._todo = [(f"{self._name}-{turn}", self._dice.choice(kinds)) for turn in range(turns)]
+        self._undoes = itertools.cycle([True, False, True, False, True])  # the dice's throws depend on timing
         self._connection = None
         self._project = turnd.workspace / self._name
         self._project.mkdir()
@@ -45,7 +47,7 @@ class Driver:
             self._lifetimes |= {key: (began, time.time()) for key, _ in batch}
             if (after := picture(self._workspace)) == before:
                 continue
-            if self._dice.random() < 0.6:
+            if next(self._undoes):
                 self._insist("undo failed", self._change_files, "undo", self._workspace, after, before)
             elif self._workspace != self._project:
                 self._insist("merge failed", self._change_files, "merge", self._project, original, after)

@@ -21,6 +21,8 @@ CHECKPOINT_BYTES = 16 << 20
 
 def _try_sync(descriptor: int) -> OSError | None:
     try:
+        if not os.fstat(descriptor).st_nlink:
+            return OSError("its write-ahead log was deleted under the daemon: run `turnd restart`")
         os.fdatasync(descriptor)
     except OSError as error:
         return error
