@@ -16,8 +16,10 @@ from daemon.control import Control
 from daemon.dispatch import all_methods
 from daemon.listener import peer_of, umask_of
 from protocol.peer import Peer
+from protocol.turnstile import Turnstile
 
 ACCEPT_RETRY_S = 0.1
+SUBMISSIONS_PER_ROUND = 2  # each takes about 2 ms, with the start of its turn
 LAST_DELIVERY_S = 1.0  # a client that does not read in this time catches up from the next daemon
 
 
@@ -32,6 +34,7 @@ class Server:
         self._control = control
         self._clients: set[Connection] = set()
         self._methods = all_methods()
+        self._paced = dict.fromkeys(("session/prompt", "_turnd/submit"), Turnstile(SUBMISSIONS_PER_ROUND))
         self._log = structlog.get_logger()
 
     async def run(self, listeners: list[socket.socket]) -> None:
@@ -91,7 +94,8 @@ class Server:
                 return
             try:
                 async with trio.open_nursery() as nursery:
-                    client = Connection(self._control, self._clients, Peer(self._methods, nursery), nursery)
+                    peer = Peer(self._methods, nursery, self._paced)
+                    client = Connection(self._control, self._clients, peer, nursery)
                     client.umask = umask_of(pid)
                     try:
                         await client.peer.serve(

@@ -24,6 +24,7 @@ from protocol import errors
 from protocol.errors import RpcError
 from protocol.framing import MAX_MESSAGE_BYTES, LineFramer
 from protocol.outbox import Outbox
+from protocol.turnstile import Turnstile
 
 MAX_NESTING = 64
 MAX_IN_FLIGHT = 2_048
@@ -123,8 +124,12 @@ class _Batch:
 
 
 class Peer:
-    def __init__(self, methods: Methods, nursery: trio.Nursery) -> None:
-        """Handlers run in `nursery`, which the owner cancels when `serve` returns."""
+    def __init__(self, methods: Methods, nursery: trio.Nursery, paced: Mapping[str, Turnstile] = {}) -> None:
+        """Handlers run in `nursery`, which the owner cancels when `serve` returns.
+
+        A request for a method in `paced` passes its turnstile first, and holds back those that came after it.
+        """
+        self._paced = paced
         self._methods = methods
         self._nursery = nursery
         self.outbox = Outbox()
@@ -182,14 +187,14 @@ class Peer:
             except trio.BrokenResourceError:
                 data = b""
             for count, line in enumerate(framer.feed(bytes(data) or b"\n"), 1):
-                self._receive(line, context)
+                await self._receive(line, context)
                 if count % START_BURST == 0:
                     await trio.lowlevel.checkpoint()
             if not data:
                 return
             await self.outbox.wait_below(UNREAD_BYTES)
 
-    def _receive(self, line: bytes | None, context: object) -> None:
+    async def _receive(self, line: bytes | None, context: object) -> None:
         try:
             value = _decode(line)
             if isinstance(value, list) and len(value) > MAX_IN_FLIGHT:
@@ -202,6 +207,8 @@ class Peer:
             for message in value:
                 self._accept(message, context, batch.collect)
         else:
+            if isinstance(value, dict) and isinstance(method := value.get("method"), str) and method in self._paced:
+                await self._paced[method].wait()
             self._accept(value, context, self._send)
 
     def _accept(self, message: object, context: object, answer: Callable[[object], None]) -> None:

@@ -11,7 +11,8 @@ from sessions.cache.cache import Cache
 from sessions.cache.entries import CacheEntry
 from sessions.inbox import cost_of, state_of
 from sessions.services import Services
-from sessions.tools.shell.temp import disk_use, private_homes
+from sessions.system.stamps import UNSETTLED, stamp_to_keep
+from sessions.tools.shell.temp import disk_use, jail_folder, private_homes
 from sessions.turns.runner import Runner
 
 MEMORY_FRESH_S = 1.0  # measuring costs about a millisecond per process, so a client that polls gets a recent figure
@@ -28,6 +29,8 @@ class StatusSampler:
         self._memory: dict[int, int] = {}
         self._measured_at = float("-inf")
         self._measured_processes: set[int | None] = set()
+        self._home_folders: dict[str, str] = {}
+        self._homes_stamp: int | None = None
         self._home_bytes: dict[str, int] = {}
         self._homes_due = float("-inf")
 
@@ -39,6 +42,7 @@ class StatusSampler:
         if processes != self._measured_processes or trio.current_time() - self._measured_at > MEMORY_FRESH_S:
             self._memory = await self._cache.reaper.memory()
             self._measured_at, self._measured_processes = trio.current_time(), processes
+            self._homes_stamp = UNSETTLED  # a home that was half made has its name by now
         now = trio.current_time()
         return Status(
             pid=os.getpid(),
@@ -57,7 +61,11 @@ class StatusSampler:
         )
 
     async def _homes(self) -> list[PrivateHome]:
-        folders = await trio.to_thread.run_sync(private_homes, self._services.paths)
+        stamp = stamp_to_keep(jail_folder(self._services.paths, "projects"))
+        if stamp != self._homes_stamp or stamp == UNSETTLED:
+            self._home_folders = await trio.to_thread.run_sync(private_homes, self._services.paths)
+            self._homes_stamp = stamp
+        folders = self._home_folders
         if folders and trio.current_time() >= self._homes_due:
             self._homes_due, measured = float("inf"), trio.Event()
             self._services.spawn(self._measure_homes, list(folders.values()), measured)

@@ -29,6 +29,7 @@ SKIPPED = frozenset({".git", "node_modules", "site-packages", "__pycache__", "ta
 MOST_FOLDERS = 20_000
 MOST_KEY_FILES = 100
 MOST_NAMED = 32
+MOST_REMEMBERED = 2_000
 MOST_BYTES = 256 << 10
 FEW = 32  # so many folders are swept at every look
 MOST_ON_THE_LOOP = 500  # stamps: about a millisecond, which a hop to a thread would double
@@ -46,6 +47,7 @@ class SecretFiles:
         self._folders: dict[str, Stamp] = {}
         self._files: dict[str, Stamp] = {}
         self.holders: frozenset[str] = frozenset()  # the files in which secrets were found
+        self._read: dict[str, Stamp] = {}  # so that a file which calls name again and again is read once
         self._key_files = 0
         self._next_sweep = 0.0
         self._looking = trio.Lock()
@@ -65,7 +67,8 @@ class SecretFiles:
         paths = (
             os.path.join(cwd, home + word[1:] if word[:2] == "~/" else word) for word in words if word[:1] not in "-"
         )
-        sizes = dict(islice(_sizes_of_files(paths), MOST_NAMED))
+        found = dict(islice(_sizes_of_files(paths), MOST_NAMED))
+        sizes = {path: size for path, size in found.items() if stamp_at(path) != self._read.get(path, UNSETTLED)}
         named, is_little = list(sizes), sum(sizes.values()) <= MOST_BYTES_ON_THE_LOOP
         async with self._looking:
             for root in roots:
@@ -123,6 +126,9 @@ class SecretFiles:
 
     def _learn(self, paths: list[str]) -> None:
         if paths:
+            if len(self._read) > MOST_REMEMBERED:
+                self._read = {}
+            self._read |= {path: stamp_to_keep(path) for path in paths}
             found = {path: list(_secrets_in(path)) for path in paths}
             self._secrets.learn(chain.from_iterable(found.values()))
             self.holders = self.holders.difference(found).union(filter(found.get, found))

@@ -16,6 +16,7 @@ from urllib.parse import SplitResult, urlsplit
 
 import trio
 
+from protocol.turnstile import Turnstile
 from sessions.outbound import BadVariable, ProxyRefused, Route, root_cause, route_for
 from sessions.providers.endpoint import is_local
 from sessions.providers.failures import AttemptFailed
@@ -31,6 +32,7 @@ PROMPT_READS = 4  # of each response
 REST_PER_STREAM = 0.0016
 LONGEST_REST = 0.15
 TICK_SECONDS = 0.025  # rests end on a tick, so that one wake-up serves several streams
+READS_PER_ROUND = 6
 BEHIND_BYTES = 16 << 10
 
 
@@ -40,6 +42,7 @@ class Connections:
     def __init__(self, nursery: trio.Nursery) -> None:
         self.nursery = nursery
         self.busy = 0
+        self.rested = Turnstile(READS_PER_ROUND)
         self.reached: set[Route] = set()
         self._idle: list[tuple[Route, Link, float]] = []  # each with its expiry, the oldest first
         self._expiring = False
@@ -109,6 +112,7 @@ class Transfer:
         if self._small_reads >= PROMPT_READS and (streams := self._connections.busy) >= CROWD and not self.ended:
             rested = trio.current_time() + min(streams * REST_PER_STREAM, LONGEST_REST)
             await trio.sleep_until(math.ceil(rested / TICK_SECONDS) * TICK_SECONDS)
+            await self._connections.rested.wait()
         with trio.move_on_at(deadline) as patience:
             await self._read()
         # After the daemon was paused, a deadline and the data that met it are noticed together.

@@ -17,7 +17,15 @@ from sessions.settings.faults import spell
 from sessions.settings.files import MAX_CONFIG_BYTES, RawTable, parse_toml, read_file
 from sessions.settings.foreign import Skipped
 from sessions.settings.merge import Key, adds_up, merge
-from sessions.settings.project import SERVERS_FILE, Project, find_parts, folders_of, read_project, read_record
+from sessions.settings.project import (
+    SERVERS_FILE,
+    Project,
+    folders_down_to,
+    parts_in,
+    read_project,
+    read_record,
+    without_home,
+)
 from sessions.settings.schema import Settings
 from sessions.settings.validation import validate
 
@@ -62,10 +70,11 @@ class Config:
 
     def resolve(self, workspace: str) -> Resolved:
         root, extensions = workspace, {}
-        layers = list(self._claude_layers(workspace))
+        folders = folders_down_to(workspace)
+        layers = list(self._claude_layers(without_home(self._paths, folders)))
         faults = ((layer, each) for layer in layers for each in layer.skipped if _is_whole(layer, each))
         notices = [_skipping(*fault) for fault in faults]  # not for a rule on a tool that turnd lacks
-        for place in find_parts(self._paths, workspace):
+        for place in parts_in(self._paths, folders):
             project, notice = self._trusted(place)
             notices += filter(None, [notice])
             if project is not None:
@@ -103,8 +112,7 @@ class Config:
                 origins.append(Origin(spell(key), shown, sources[-1] if sources else "default"))
         return origins
 
-    def _claude_layers(self, workspace: str) -> Iterator[Layer]:
-        folders = folders_of(self._paths, workspace)
+    def _claude_layers(self, folders: list[str]) -> Iterator[Layer]:
         for folder in folders:
             for path in filter(os.path.lexists, (f"{folder}/{name}" for name in claude.SETTINGS_FILES)):
                 found = claude.read_settings(path, "" if folder == folders[-1] else folder, only_deny=True)

@@ -55,16 +55,24 @@ def config_path(place: str) -> str:
     return place if place.endswith(SERVERS_FILE) else os.path.join(place, "config.toml")
 
 
-def folders_of(paths: Paths, workspace: str) -> list[str]:
-    """From the repository's root down to the workspace. What other agents keep in the home folder is no project's."""
-    directory, home = os.path.realpath(workspace), os.path.realpath(paths.home)
-    return [folder for folder in folders_from_root(directory) or [directory] if folder != home]
+def folders_down_to(workspace: str) -> list[str]:
+    """From the repository's root, if there is one."""
+    return folders_from_root(directory := os.path.realpath(workspace)) or [directory]
+
+
+def without_home(paths: Paths, folders: list[str]) -> list[str]:
+    """What other agents keep in the home folder is no project's."""
+    home = os.path.realpath(paths.home)
+    return [folder for folder in folders if folder != home]
 
 
 def find_parts(paths: Paths, workspace: str) -> list[str]:
-    """The nearest of each, in the workspace or, inside a repository, up to its root. The later outranks the earlier."""
-    directory = os.path.realpath(workspace)
-    nearest_first = (folders_from_root(directory) or [directory])[::-1]
+    return parts_in(paths, folders_down_to(workspace))
+
+
+def parts_in(paths: Paths, folders: list[str]) -> list[str]:
+    """The nearest of each kind. The later outranks the earlier."""
+    nearest_first = folders[::-1]
     servers = filter(os.path.lexists, (folder + SERVERS_FILE for folder in nearest_first))
     own = filter(None, (_project_in(paths, folder) for folder in nearest_first))
     return [*islice(servers, 1), *islice(own, 1)]

@@ -13,7 +13,7 @@ from sessions.settings.errors import SettingsError
 from sessions.settings.files import MAX_CONFIG_BYTES, RawTable, parse_toml, read_file
 from sessions.settings.foreign import Skipped, Translation, list_of, parse_json, table_of
 from sessions.settings.loader import Config
-from sessions.settings.project import config_path, find_project, folders_of, read_project
+from sessions.settings.project import config_path, find_project, folders_down_to, read_project, without_home
 from sessions.settings.trust import needs_trust, trust_part
 
 MAX_STATE_BYTES = 64 << 20  # Claude Code keeps its servers in the file that holds its prompt history
@@ -40,7 +40,7 @@ class Takeover(msgspec.Struct, frozen=True):
 
 def plan(paths: Paths, workspace: str) -> list[Takeover]:
     """The user's, then the project's. Raises SettingsError if a target cannot be read."""
-    folders = folders_of(paths, workspace)
+    folders = without_home(paths, folders_down_to(workspace))
     own = find_project(paths, workspace)
     theirs = [each for each in folders if os.path.isdir(f"{each}/.claude") or os.path.isdir(f"{each}/.codex")]
     root = os.path.dirname(own) if own else theirs[-1] if theirs else workspace

@@ -66,6 +66,7 @@ class Signature:
         result = _result_type(_resolve(signature.return_annotation, namespace))
         self.text = f"{name}({', '.join(parameters)}): Promise<{result}>"
 
+    @cached_property
     def declaration(self) -> str:
         return f"{summary(self.doc)}function {self.text}"
 

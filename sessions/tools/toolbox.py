@@ -134,7 +134,7 @@ class Toolbox:
     def declarations(self) -> str:
         """TypeScript for the system prompt."""
         if self._declarations is None:
-            parts = [self._signature(name).declaration() for name in self.names if name != "mcp"]
+            parts = [self._signature(name).declaration for name in self.names if name != "mcp"]
             if self.servers.configs:
                 parts.append(self.servers.declaration())
             self._declarations = "\n".join(parts)

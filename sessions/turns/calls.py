@@ -119,7 +119,6 @@ class Calls:
             if MASK in call.arguments:
                 return CallEnded(call.id, "", Failure("interrupted", MASKED))
         with self._shared.expecting_effect() if call.name in EFFECTS else nullcontext():
-            await context.learn_secrets()
             shown = await self._setup.call_direct(context, call.name, call.arguments)
         if shown.failed:
             return CallEnded(call.id, "", Failure("tool", self._shared.services.installation.advising(shown.text)))

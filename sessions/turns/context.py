@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from itertools import count
@@ -56,6 +56,7 @@ class TurnContext:
         self.environ = services.environ_for(turn.caller.environ)
         self.model: str | None = None  # of a turn that talks to one
         self.task_slots = trio.Semaphore(tasks.AT_ONCE)
+        self.complete_policy: Callable[[Policy], None] = lambda policy: None  # a turn that only talks needs none
         self._policy: Policy | None = None
         self._on_disk = False
         self._syncing: int | None = None  # the commits that hold the running call
@@ -68,6 +69,7 @@ class TurnContext:
             folders = root.session.record.folders
             self._policy = Policy(permissions, mode, record.workspace, paths, root.session.grants, folders)
             self._policy.temp = session_temp(paths, record.id)
+            self.complete_policy(self._policy)
         self._policy.mode = mode
         return self._policy
 

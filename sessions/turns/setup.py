@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from typing import Any
 
 from protocol import events
@@ -16,6 +17,8 @@ from sessions.agent.preamble import preamble
 from sessions.cache.environment import Environment
 from sessions.hooks.scripts import guarded_files
 from sessions.hooks.tool_use import Arguments, ToolUse
+from sessions.policy.policy import Policy
+from sessions.settings.loader import Resolved
 from sessions.tools.cells import decode_arguments
 from sessions.tools.function import Shown, ToolError
 from sessions.turns.context import CallContext, TurnContext
@@ -33,10 +36,14 @@ class TurnSetup:
         self._guidance = guidance
         self._told: dict[str, int] = {}  # subfolders' instructions, and the step at which each was sent
         self.hooks = TurnHooks(shared, environment)
-        policy, resolved = shared.policy(), environment.resolved
-        hook_folder = Hooked.of(self._turn.session.record, resolved, shared.settings).cwd
-        folders = (hook_folder, self._turn.session.record.workspace, *shared.environ.get("PATH", "").split(":"))
-        policy.readable, policy.guarded = guidance.readable, guarded_files(resolved, folders, policy.paths.home)
+        shared.complete_policy = partial(self._complete_policy, environment.resolved)
+
+    def _complete_policy(self, resolved: Resolved, policy: Policy) -> None:
+        record, shared = self._turn.session.record, self._shared
+        folders = (Hooked.of(record, resolved, shared.settings).cwd, record.workspace)
+        search_path = shared.environ.get("PATH", "").split(":")
+        policy.readable = self._guidance.readable
+        policy.guarded = guarded_files(resolved, (*folders, *search_path), policy.paths.home)
 
     def system_prompt(self) -> str:
         for problem in self._guidance.problems:

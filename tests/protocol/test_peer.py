@@ -6,6 +6,7 @@ import trio.testing
 
 from protocol import errors
 from protocol.peer import MAX_IN_FLIGHT, MAX_NESTING, Peer, method_table
+from protocol.turnstile import Turnstile
 
 
 async def subtract(context, params):
@@ -140,3 +141,18 @@ async def test_an_exception_is_not_put_on_the_wire():
     [answer] = await exchange(request("explode", id=1))
     assert answer["error"]["code"] == errors.INTERNAL_ERROR
     assert "private" not in json.dumps(answer)
+
+
+async def test_a_request_that_waits_at_its_turnstile_is_not_overtaken(nursery):
+    started = []
+
+    async def note(context, params):
+        started.append(params[0])
+
+    ours, theirs = trio.testing.memory_stream_pair()
+    peer = Peer(method_table({"slow": note, "quick": note}), nursery, {"slow": Turnstile(1)})
+    lines = [request("quick" if number % 3 == 2 else "slow", [number], id=number) for number in range(30)]
+    await ours.send_all("\n".join(lines).encode())
+    await ours.send_eof()
+    await peer.serve(theirs, None, lambda: False)
+    assert started == list(range(30))
