@@ -54,15 +54,17 @@ class Reaper:
             evicted += await self.evict([entry for entry in self._idle() if entry.idle_since <= cutoff], "ttl")
         if limits.rss_budget_mb and self._idle() and sum((await self.memory()).values()) > limits.rss_budget_mb << 20:
             evicted += await self.evict(self._idle(), "memory")
-        return evicted + await self.enforce_cap()
+        return evicted + await self.evict(self._idle()[: self.excess], "cap")
 
     @property
     def excess(self) -> int:
         cap = self._services.config.settings.cache.max_environments
         return max(0, len(self._entries) - len(self._leaving) - cap) if cap else 0
 
-    async def enforce_cap(self) -> int:
-        return await self.evict(self._idle()[: self.excess], "cap")
+    async def enforce_cap(self) -> None:
+        """Between sweeps. While busy sessions alone pass the cap, the last idle one stays: someone may be chatting."""
+        idle, excess = self._idle(), self.excess
+        await self.evict(idle[:excess] if len(idle) >= excess else idle[:-1], "cap")
 
     async def memory(self) -> dict[int, int]:
         """The proportional set size of the daemon, its fork server, workers, jails and MCP servers, by pid."""

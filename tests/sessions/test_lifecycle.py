@@ -256,3 +256,17 @@ async def test_only_the_variables_that_reach_a_secret_are_withheld_from_a_snapsh
         assert b"top-secret" not in await snapshots.read(snapshots.version(session.record))
         assert await evaluate(engine, session, "[secret, ring, keyed, Leaky, instance].some(x => x)") == "false"
         assert await evaluate(engine, session, "fine.f() === 1 && fine.shared === shared && fine.half.length") == "1"
+
+
+async def test_beside_more_busy_sessions_than_the_cap_the_last_idle_one_stays_until_a_sweep(tmp_path):
+    async with running_engine(tmp_path, "cache = {max_environments = 1}") as engine:
+        *busy, earlier, last = (engine.create(str(tmp_path), "test") for _ in range(4))
+        for session in busy:
+            submit(engine, session, "await ask('?')")
+        await until(lambda: all(map(engine.requests, busy)))
+        for session in (earlier, last):
+            await evaluate(engine, session, "1")
+        await until(lambda: engine._cache.peek(earlier) is None)
+        assert engine._cache.peek(last)
+        await engine.reap()
+        assert [entry.session for entry in engine._cache.entries.all()] in (busy, busy[::-1])
