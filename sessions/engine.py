@@ -17,7 +17,6 @@ from sessions.cache.cache import Cache
 from sessions.cache.reload import Reloader
 from sessions.caller import Caller
 from sessions.changes import Changes
-from sessions.importing import import_in_thread
 from sessions.inbox import Inbox
 from sessions.permissions import RuleBook
 from sessions.providers.catalog import check_model, choose_model, known_models
@@ -32,6 +31,7 @@ from sessions.session import Session
 from sessions.status import StatusSampler
 from sessions.store import StoreError
 from sessions.store.log import Entry
+from sessions.system.importing import import_in_thread
 from sessions.timeline import began_at, numbered, timeline
 from sessions.turns.admission import Admission
 from sessions.turns.progress import interrupted

@@ -15,8 +15,8 @@ import msgspec
 import structlog
 
 from sessions.caller import Caller
-from sessions.memory_file import memory_file
 from sessions.settings.schema import McpServer
+from sessions.system.memory_file import memory_file
 
 STATE = "state"
 

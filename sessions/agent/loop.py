@@ -15,8 +15,8 @@ from sessions.agent import compaction, goals
 from sessions.agent.history import History
 from sessions.agent.model import Model
 from sessions.agent.repetition import RepetitionGuard
-from sessions.importing import import_in_thread
 from sessions.providers.messages import ProviderError, Reply, Request, Tool
+from sessions.system.importing import import_in_thread
 
 OVERFLOW_COMPACTIONS = 2
 MOST_FAULTY_REPLIES = 3  # in a row

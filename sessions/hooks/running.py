@@ -8,9 +8,9 @@ from typing import Any, Literal
 import msgspec
 import trio
 
-from sessions.memory_file import memory_file
 from sessions.settings.schema import Hook
 from sessions.system.capture import CannotStart, run_captured
+from sessions.system.memory_file import memory_file
 
 OUTPUT_BYTES = 4 << 20  # enough for an `updatedInput` with a file in it
 CANNOT_START = (126, 127)  # the shell's codes for a program that is not executable, or not there

@@ -9,8 +9,8 @@ import re
 import stat
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, suppress
 from itertools import chain, islice
 
 import trio
@@ -70,7 +70,7 @@ class SecretFiles:
         found = dict(islice(_sizes_of_files(paths), MOST_NAMED))
         sizes = {path: size for path, size in found.items() if stamp_at(path) != self._read.get(path, UNSETTLED)}
         named, is_little = list(sizes), sum(sizes.values()) <= MOST_BYTES_ON_THE_LOOP
-        async with self._looking:
+        async with self._held():
             for root in roots:
                 self._folders.setdefault(root, UNSETTLED)
             sweeps = len(self._folders) <= FEW or time.monotonic() >= self._next_sweep
@@ -82,6 +82,18 @@ class SecretFiles:
                 self._learn(named)
             else:
                 await trio.to_thread.run_sync(self._update, sweeps, named)
+
+    @asynccontextmanager
+    async def _held(self) -> AsyncIterator[None]:
+        """Every call looks, and taking even a free lock would cost each a round of the event loop."""
+        try:
+            self._looking.acquire_nowait()
+        except trio.WouldBlock:
+            await self._looking.acquire()
+        try:
+            yield
+        finally:
+            self._looking.release()
 
     def _update(self, sweeps: bool, named: list[str]) -> None:
         if sweeps:

@@ -17,11 +17,11 @@ from urllib.parse import SplitResult, urlsplit
 import trio
 
 from protocol.turnstile import Turnstile
-from sessions.outbound import BadVariable, ProxyRefused, Route, root_cause, route_for
 from sessions.providers.endpoint import is_local
 from sessions.providers.failures import AttemptFailed
 from sessions.providers.link import Link
 from sessions.providers.response import BadResponse, NotHttp, Post, Response
+from sessions.system.outbound import BadVariable, ProxyRefused, Route, root_cause, route_for
 
 MAX_IDLE = 64
 IDLE_SECONDS = 60  # longer than most tool calls, and shorter than the time that routers remember a connection

@@ -9,8 +9,8 @@ import ssl
 
 import trio
 
-from sessions.importing import import_in_thread
-from sessions.outbound import Route, parse_proxy, tls_context
+from sessions.system.importing import import_in_thread
+from sessions.system.outbound import Route, parse_proxy, tls_context
 
 READ_BYTES = 64 << 10
 WRITE_BYTES = 1 << 20  # so much is encrypted in about a millisecond
@@ -33,8 +33,8 @@ class Link:
         if route.scheme == "https":
             context = await trio.to_thread.run_sync(tls_context, route.trusted, limiter=loading, abandon_on_cancel=True)
         if route.proxy:
-            await import_in_thread("sessions.tunnels")
-            from sessions.tunnels import dial_through
+            await import_in_thread("sessions.system.tunnels")
+            from sessions.system.tunnels import dial_through
 
             proxy = parse_proxy(route.proxy)
             link = cls(*await dial_through(proxy, route.host, route.port, route.trusted, as_tunnel=bool(context)))

@@ -6,7 +6,7 @@ from urllib.parse import SplitResult
 import httptools
 from msgspec import Struct
 
-from sessions.outbound import USER_AGENT
+from sessions.system.outbound import USER_AGENT
 
 MAX_HEADER_BYTES = 256 << 10
 HEADERS = {

@@ -18,7 +18,7 @@ from pydantic import BaseModel
 
 from protocol import VERSION
 from protocol.framing import MAX_MESSAGE_BYTES
-from sessions.outbound import root_cause
+from sessions.system.outbound import root_cause
 from sessions.tools.function import ToolError
 from sessions.tools.mcp import oauth
 from sessions.tools.mcp.elicitation import elicit

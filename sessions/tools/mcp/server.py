@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, TypeVar
 import structlog
 import trio
 
-from sessions.importing import import_in_thread
 from sessions.settings.errors import SettingsError
+from sessions.system.importing import import_in_thread
 from sessions.tools.clipping import clip
 from sessions.tools.function import ToolError
 from sessions.tools.mcp import prompts

@@ -13,10 +13,10 @@ from msgspec import Meta
 from protocol.events import Action
 from protocol.methods import JobStatus
 from protocol.paths import Paths
-from sessions.importing import import_in_thread
 from sessions.policy.decision import Decision, Place
 from sessions.policy.policy import Policy
 from sessions.settings.schema import DAY_MS
+from sessions.system.importing import import_in_thread
 from sessions.system.programs import system_program
 from sessions.tools.clipping import clip
 from sessions.tools.files.disk import is_in_temp, locate, worded

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import httpx2
 
-from sessions.outbound import USER_AGENT, BadVariable, parse_proxy, route_for, tls_context
+from sessions.system.outbound import USER_AGENT, BadVariable, parse_proxy, route_for, tls_context
 from sessions.tools.function import ToolError
 
 HEADERS = {"user-agent": USER_AGENT, "accept": "*/*", "accept-encoding": "gzip"}

@@ -11,11 +11,11 @@ from urllib.parse import urlsplit
 import h11
 import trio
 
-from sessions.outbound import BadVariable, ProxyRefused, UpstreamProxy, parse_proxy, root_cause, route_for
 from sessions.policy.urls import Url
+from sessions.system.outbound import BadVariable, ProxyRefused, UpstreamProxy, parse_proxy, root_cause, route_for
+from sessions.system.tunnels import Headers, dial_through
 from sessions.tools.function import ToolError
 from sessions.tools.web.relay import BROKEN, CHUNK_BYTES
-from sessions.tunnels import Headers, dial_through
 
 CONNECT_SECONDS = 30
 SECONDS_PER_ADDRESS = 4  # while another is left to try

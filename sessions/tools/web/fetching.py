@@ -11,9 +11,9 @@ import httpx2
 import trio
 
 from protocol.events import Action
-from sessions.outbound import root_cause
 from sessions.policy.decision import ALLOW
 from sessions.policy.urls import LOOPBACK
+from sessions.system.outbound import root_cause
 from sessions.tools.function import Report, ToolContext, ToolError, performing
 from sessions.tools.web.clients import HEADERS, new_client
 from sessions.tools.web.loopback import OverStream

@@ -14,11 +14,11 @@ import h11
 import trio
 
 from sessions.policy.urls import Url
+from sessions.system.tunnels import Headers
 from sessions.tools.function import ToolError
 from sessions.tools.web import dialing
 from sessions.tools.web.dialing import Peer, Unreachable
 from sessions.tools.web.relay import BROKEN, relay_streams
-from sessions.tunnels import Headers
 
 HEAD_SECONDS = 30
 HOP_BY_HOP = {b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization", b"upgrade", b"host"}

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from sessions.importing import import_in_thread
+from sessions.system.importing import import_in_thread
 from sessions.tools.function import HostFunction, ToolContext
 from sessions.tools.web.values import MAX_BODY_BYTES, MAX_REDIRECTS, TIMEOUT_MS, Fetched, Loopback, RequestInit
 

@@ -14,9 +14,9 @@ import structlog
 import trio
 
 from protocol.events import Action
-from sessions.importing import import_in_thread
 from sessions.policy.decision import Decision
 from sessions.policy.policy import Policy
+from sessions.system.importing import import_in_thread
 from sessions.tools.function import ToolContext, ToolError
 
 MOST_CONNECTIONS = 256  # further ones wait to be accepted

@@ -10,10 +10,17 @@ LISTS = Path(__file__).with_name("transcripts")
 FIRST_USES = pytest.mark.xfail(strict=True, reason="in 30 commands, over a fifth use a program or subcommand anew")
 
 
-def replay(path, mode):
+def lines_of(name):
+    if name != "all_in_one_session":
+        return (LISTS / f"{name}.txt").read_text().splitlines()
+    lines = lines_of("long_sessions") + lines_of("short_sessions")
+    return ["## all", *(line for line in lines if not line.startswith("#"))]
+
+
+def replay(lines, mode):
     """The number of commands, and those that ask when every answer is "always". No rule outlives its session."""
     count, asked = 0, []
-    for line in path.read_text().splitlines():
+    for line in lines:
         if line.startswith("## "):
             grants = []
             judge = policy(mode, workspace="/work/app", grants=grants)
@@ -32,13 +39,15 @@ def replay(path, mode):
 @pytest.mark.parametrize(
     ("name", "mode", "one_in"),
     [
+        ("all_in_one_session", "ask", 5),
         ("long_sessions", "ask", 5),
         pytest.param("short_sessions", "ask", 5, marks=FIRST_USES),
+        ("all_in_one_session", "auto", 40),
         ("long_sessions", "auto", 40),
         ("short_sessions", "auto", 40),
     ],
 )
 def test_few_commands_ask(name, mode, one_in):
-    count, asked = replay(LISTS / f"{name}.txt", mode)
+    count, asked = replay(lines_of(name), mode)
     print(f"{name}, {mode}: {len(asked)} of {count}")
     assert len(asked) * one_in <= count

@@ -8,7 +8,7 @@ import socksio
 import trio
 from socksio import socks5
 
-from sessions.outbound import ProxyRefused, UpstreamProxy, tls_context
+from sessions.system.outbound import ProxyRefused, UpstreamProxy, tls_context
 
 Headers = list[tuple[bytes, bytes]]
 
