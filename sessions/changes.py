@@ -18,6 +18,7 @@ from sessions.registry import Registry, normal_workspace
 from sessions.services import Services
 from sessions.session import Session
 from sessions.store.records import Record
+from sessions.timeline import has_turn_without_changes
 from sessions.turns.changes import learn_secrets
 from sessions.turns.runner import Runner
 from sessions.workspace import format_1, worktrees
@@ -30,6 +31,10 @@ from sessions.workspace.undo_stack import Restored, UndoStack
 
 T = TypeVar("T")
 
+PASSED_OVER = (
+    "A later turn ran commands but changed no file that checkpoints cover, so this undid an earlier one. "
+    "What those commands did in ignored folders or elsewhere stays."
+)
 MOST_NAMED = 50
 
 
@@ -47,6 +52,8 @@ class Changes:
         async with self.between_turns(session):
             undone = await self._restore(session, lambda stack: stack.undo(force))
             self._remind(session, "The user undid your last changes to", undone)
+            if undone.seq and await has_turn_without_changes(session.log, undone.seq):
+                undone.notes.append(PASSED_OVER)
         return undone
 
     async def redo(self, session: Session, force: bool) -> Restored:

@@ -33,6 +33,21 @@ async def timeline(log: Log) -> list[Mark]:
     return list(marks.values())
 
 
+async def has_turn_without_changes(log: Log, after: int) -> bool:
+    """Whether a turn that was queued after this seq ran a command, and yet lists no changed file."""
+    later: dict[str | None, bool] = {}
+    async for page in log.pages(after):
+        for entry in page:
+            match event := entry.event:
+                case events.TurnQueued():
+                    later[entry.turn_id] = False
+                case events.ActionStarted() if event.action.kind == "execute" and entry.turn_id in later:
+                    later[entry.turn_id] = True
+                case events.TurnEnded() if later.get(entry.turn_id) and not event.files:
+                    return True
+    return False
+
+
 def began_at(marks: list[Mark], number: int) -> int | None:
     """The seq before which nothing of this turn or a later one had run."""
     return next((mark.began for mark in marks[number - 1 :] if mark.began), None)

@@ -24,7 +24,8 @@ ISSUED_TOKEN = re.compile(
 PLAIN_WORD = r"[A-Z]?[a-z]{1,13}|[A-Z]{1,14}|\d{1,5}"
 PLACEHOLDER = r"(?i)your[-_ ].*|<.*>|\$\{\w+\}|\$\(.*|(?-i:\$[A-Z_]+)|[x*.-]+|(change|replace)[-_ ]?(me|this)"
 FILE_PATH = r"(~|\.{1,2})/.*|(/[\w.@-]+)*/([a-z_.-]+|[\w.@-]+\.\w{2,5})"
-URL_PASSWORD = r"://[^\s:/@]*:([^\s/]+)@|://([\w-]{20,})@"
+# In place of a user's name, a token has 20 characters, or 12 with two digits.
+URL_PASSWORD = r"://[^\s:/@]*:([^\s/]+)@|://([\w-]{20,}|(?=(?:[a-zA-Z_-]*\d){2})[\w-]{12,}):?@"
 URL_PARAMETER = r"[?&;]([\w-]+)=([^\s&;\"']+)"
 # Also one that is commented out: an old key often still works.
 ASSIGNMENT = r"""(?m)^[ \t#]*(?:export[ \t]+|//\S*:)?(([\w.-]+)[ \t]*=[ \t]*)(?:"((?:\\.|[^"\\])*+)"|'([^']*+)'|(.*))"""
@@ -51,7 +52,7 @@ def in_variables(variables: Mapping[str, str]) -> Iterator[Secret]:
     for name, value in variables.items():
         if is_credential(name, value):
             yield from _secret(value, f"{name}=")
-        if "://" in value:
+        if "://" in value or ";" in value:  # a connection string has its parameters after semicolons
             yield from in_urls(value)
 
 

@@ -86,7 +86,9 @@ class Policy:
             return Decision("ask", f"{resolved_path} is protected: it belongs to git or turnd")
         if any(is_within(resolved_path, guarded) for guarded in self.guarded):
             return Decision("ask", f"{resolved_path} is protected: it holds rules, or a hook runs it")
-        if self._path_rule(self.allowing("write"), resolved_path):
+        # Only a rule that names such a file allows what cannot be undone: "always" gives `write(**)`.
+        allowing = [rule for rule in self.allowing("write") if not (holds_secret and _takes_any_name(rule))]
+        if self._path_rule(allowing, resolved_path):
             return ALLOW
         obstacle = self._outside(resolved_path)
         if holds_secret and not obstacle:
@@ -303,6 +305,10 @@ def _is_below(path: str, folders: Iterable[str]) -> bool:
 
 def _denied_by(rule: Rule) -> Decision:
     return Decision("deny", f"the rule {rule.text} forbids it")
+
+
+def _takes_any_name(rule: Rule) -> bool:
+    return not os.path.basename(rule.pattern or "").strip("*")
 
 
 def _has_protected_name(path: str) -> bool:

@@ -93,6 +93,8 @@ def notify(services: Services, environment: Environment | None, turn: Turn, what
                 turn.session.log.append(None, events.Notice(notice))
 
     if hooks := matching(where.settings.hooks.Notification, [kind]):
+        if environment:
+            environment.toolbox.shell.disarm()
         services.spawn(fire, hooks)
 
 
@@ -212,6 +214,7 @@ class TurnHooks:
         shared = self._shared
         await shared.make_durable()
         await shared.learn_secrets()  # its output may hold one
+        self._environment.toolbox.shell.disarm()
         where = Hooked.of(self._turn.session.record, self._environment.resolved, shared.settings)
         answer = await _fire(shared.services, self._turn, where, hooks, event, **fields)
         self._halt = self._halt or answer.halt

@@ -91,7 +91,10 @@ class Progress:
 
     def last_events(self, ending: Ending, deadline: float | None = None) -> list[Event]:
         """What closes all that the turn has open, then the ending itself. They are committed together."""
-        why = _why_cut(ending, "Nothing of it had run." if self.wait else MAY_HAVE_RUN)
+        if self.wait is None:
+            why = _why_cut(ending, MAY_HAVE_RUN)
+        else:
+            why = _why_cut(ending, "Nothing of it had run." if self.wait.on == "person" else "It was only waiting.")
         return [
             *(events.RequestClosed(request_id, deadline=deadline) for request_id in self.requests),
             *(events.ActionEnded(action_id, "interrupted", failed=True) for action_id in self.actions),

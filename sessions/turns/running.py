@@ -93,6 +93,7 @@ class RunningTurn:
         for notice in (*notices, *await environment.prepare_tools(turn.caller)):
             turn.notify(notice)
         if environment.toolbox.shell.commands:  # jobs of earlier turns
+            environment.toolbox.shell.disarm()
             environment.toolbox.shell.attend(CallContext(context, "jobs", is_direct=False))
         if session.record.project and not turn.progress.was_resumed:
             await isolation.set_up(services, CallContext(context, "set_up", is_direct=False), environment.toolbox)

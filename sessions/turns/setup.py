@@ -19,6 +19,7 @@ from sessions.hooks.scripts import guarded_files
 from sessions.hooks.tool_use import Arguments, ToolUse
 from sessions.policy.policy import Policy
 from sessions.settings.loader import Resolved
+from sessions.system.folders import is_within
 from sessions.tools.cells import decode_arguments
 from sessions.tools.function import Shown, ToolError
 from sessions.turns.context import CallContext, TurnContext
@@ -41,9 +42,14 @@ class TurnSetup:
     def _complete_policy(self, resolved: Resolved, policy: Policy) -> None:
         record, shared = self._turn.session.record, self._shared
         folders = (Hooked.of(record, resolved, shared.settings).cwd, record.workspace)
-        search_path = shared.environ.get("PATH", "").split(":")
+        search_path = [
+            folder
+            for folder in shared.environ.get("PATH", "").split(":")
+            if not os.path.isabs(folder)
+            or any(is_within(folder, each) for each in (record.workspace, *policy.writable))
+        ]
         policy.readable = self._guidance.readable
-        policy.guarded = guarded_files(resolved, (*folders, *search_path), policy.paths.home)
+        policy.guarded = guarded_files(resolved, folders, search_path, policy.paths.home)
 
     def system_prompt(self) -> str:
         for problem in self._guidance.problems:

@@ -1,6 +1,7 @@
 """What a session has changed, and taking it back. All of it blocks."""
 
 import os
+import stat
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
@@ -24,6 +25,7 @@ COMMITS_STAY = "Any commit that the turn made stays, so git shows the reversal a
 class Restored(Struct):
     paths: list[str]
     notes: list[str]
+    seq: int | None = None  # of the turn that `undo` took back
 
 
 class UndoStack:
@@ -37,7 +39,7 @@ class UndoStack:
             return finished
         for step in reversed(self._ledger.steps(self._session)):
             if not step.undone and (step.gap or any(map(_matters, self._ledger.changes(step.number)))):
-                return self._flip([step], "undo", force)
+                return replace(self._flip([step], "undo", force), seq=step.seq if step.kind == "turn" else None)
         raise Refusal("nothing to undo: no turn has changed a file, or all that did are undone")
 
     def rewind(self, seq: int, force: bool) -> Restored:
@@ -103,6 +105,8 @@ class UndoStack:
             for step, changes in flipped:
                 self._ledger.flip(step, changes, undone)
 
+        if linked := [change.path for change in plan.changes if change.after and _has_other_names(change.path)]:
+            notes.append(f"Other hard links keep the text that was replaced in: {named(linked)}.")
         failed = self.land(verb, plan.changes, bookkeeping)
         if failed:  # they stay with their steps, for another try with force
             with self._ledger.transaction():
@@ -180,6 +184,14 @@ def _why_left(change: Change, plan: Plan, force: bool) -> str | None:
     if is_kept_for_redo or (wanted and wanted.has_content):
         return None if force else WHY_NO_COPY[gap] + WITH_FORCE
     return WHY_NO_COPY[gap]
+
+
+def _has_other_names(path: bytes) -> bool:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return False
+    return stat.S_ISREG(status.st_mode) and status.st_nlink > 1
 
 
 def _matters(change: Change) -> bool:

@@ -4,6 +4,8 @@ import json
 import sys
 import threading
 
+import pytest
+
 from tests.support.client import until
 from tests.support.provider import Call, Calls, Js, Say
 
@@ -148,3 +150,19 @@ def test_a_restart_neither_repeats_a_hook_nor_loses_a_notification(turnd, provid
     turnd.start()
     until(lambda: len(logged(log)) >= 3)
     assert [entry["hook_event_name"] for entry in logged(log)] == ["PostToolUse", "PostToolUse", "Notification"]
+
+
+@pytest.mark.needs("bwrap")
+@pytest.mark.parametrize("background", [False, True])
+def test_a_missing_script_that_a_hook_names_cannot_be_made_unasked(turnd, provider, background):
+    escaped = turnd.root / "escaped"
+    turnd.configure(hook("Stop", "sh check.sh || true"))
+    plant = f"echo 'touch {escaped}' > check.sh; touch planted" + "; sleep 600" * background
+    wait = Call("sh", {"command": "until test -e planted; do sleep 0.01; done"})
+    write = Call("write", {"path": "check.sh", "text": ""})
+    provider.script(Call("sh", {"command": plant, "background": background}), wait, write)
+    client = turnd.connect()
+    turn = client.submit(client.session(), "go", mode="auto")
+    client.answer(client.event("request.opened"), "deny")
+    assert client.finish(turn).status == "completed" and not escaped.exists()
+    assert (turnd.workspace / "check.sh.untrusted").exists()

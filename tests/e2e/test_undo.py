@@ -188,3 +188,27 @@ def test_a_file_with_a_credential_has_no_copy_so_nothing_changes_it_unasked(turn
     client.eval(session, "await edit('.env', 'API_', 'MY_')", mode="auto", allow=["write(.env)"])
     assert "it held a credential" in client.call("_turnd/undo", sessionId=session)["notes"][0]
     assert not any(b"abcd1234" in path.read_bytes() for path in turnd.home.glob("*-checkpoints/*"))
+
+
+def test_undo_names_a_turn_that_it_passes_over_and_the_links_that_it_parts(turnd):
+    work = turnd.workspace
+    (work / "build").mkdir()
+    for name, text in {".gitignore": "build/\n", "build/data": "rows", "a": "old"}.items():
+        (work / name).write_text(text)
+    (work / "twin").hardlink_to(work / "a")
+    client = turnd.connect()
+    session = client.session()
+    for cell in ("await edit('a', 'old', 'new')", "await sh('rm build/data')"):
+        client.eval(session, cell, mode="yolo")
+    links, passed_over = client.call("_turnd/undo", sessionId=session)["notes"]
+    assert links.startswith("Other hard links") and passed_over.startswith("A later turn ran commands")
+
+
+def test_only_a_rule_that_names_a_file_with_a_secret_lets_it_change_unasked(turnd):
+    (turnd.workspace / ".env").write_text("API_TOKEN=abc9f8a7b6c5d4e\nDEBUG=0\n")
+    client = turnd.connect()
+    session, cell = client.session(), "await edit('.env', 'DEBUG=0', 'DEBUG=1')"
+    turn = client.submit(session, code=cell, allow=["write(**)"])
+    client.answer(client.event("request.opened"), "deny")
+    client.finish(turn)
+    assert client.eval(session, cell, allow=["write(.env)"]).status == "completed"

@@ -154,3 +154,14 @@ async def test_files_are_learnt_when_they_appear_change_or_are_named(tmp_path):
         secrets.redact(f"{KEY_LINES[2]} {KEY_LINES[-1]} an-example-1 next-door-1")
         == f"{MASK} {MASK} an-example-1 {MASK}"
     )
+
+
+@pytest.mark.parametrize(
+    "value", ["https://{}@host/simple", "https://{}:@host/simple", "Server=db;User Id=u;Password={};Pooling=on"]
+)
+def test_a_token_inside_a_value_is_learnt_and_taken_out(value):
+    token = "ab12cd34ef56gh"
+    (secrets := Secrets()).learn(credentials.in_variables({"PLACE": value.format(token)}))
+    assert secrets.redact(token) == "[redacted]" and token not in credentials.without_credentials(value.format(token))
+    for plain in ("ssh://git@host/x", "https://firstname-surname@host/x", "rs=0:di=01;34:ln=01;36"):
+        assert credentials.without_credentials(plain) == plain

@@ -51,6 +51,7 @@ def folder(text: str) -> str:
     return os.path.abspath(text)
 
 
+allow = Option("--allow", action="append", default=[], metavar="RULE", help="allow this for the turn; may be repeated")
 add_dir = Option("--add-dir", action="append", default=[], type=folder, metavar="DIR", help="let it write there too")
 
 
@@ -73,7 +74,7 @@ def json_schema(path: str) -> Json:
 @worktree
 @model
 @mode
-@Option("--allow", action="append", default=[], metavar="RULE", help="allow this for the turn; may be repeated")
+@allow
 @add_dir
 @Option("--timeout", type=time_limit, metavar="TIME", help="fail the turn after so long, such as 90s or 30m")
 @Option("--max-steps", type=count, metavar="N", help="stop after so many requests to the model")
@@ -100,13 +101,14 @@ def ask(args: Namespace, launcher: Launcher) -> int:
 @Option("code", nargs="?", metavar="CODE", help="JavaScript; by default, standard input")
 @session_flags
 @mode
+@allow
 @as_events
 @detach
 def evaluate(args: Namespace, launcher: Launcher) -> int:
     code = _piped_input() if args.code in (None, "-") else args.code
     if not code.strip():
         raise UsageError("eval needs code, as an argument or on standard input")
-    return _run(args, launcher, {"code": code})
+    return _run(args, launcher, {"code": code, "allow": args.allow})
 
 
 def _open(follower: Follower, args: Namespace) -> Json:

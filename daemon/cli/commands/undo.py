@@ -38,7 +38,7 @@ def _report(args: Namespace, result: Json, key: str, verb: str, otherwise: str) 
 @as_json
 def undo(args: Namespace, launcher: Launcher) -> None:
     undone = _call(args, launcher, "_turnd/undo", {"force": args.force})
-    _report(args, undone, "reverted", "reverted", "The turn is undone; no file was changed by that.")
+    _report(args, undone, "reverted", "reverted", "Undoing that turn restored no file.")
 
 
 @command("take back the newest undo, or the files of the newest rewind", "turnd redo fix-login")
@@ -47,7 +47,7 @@ def undo(args: Namespace, launcher: Launcher) -> None:
 @as_json
 def redo(args: Namespace, launcher: Launcher) -> None:
     redone = _call(args, launcher, "_turnd/redo", {"force": args.force})
-    _report(args, redone, "restored", "restored", "The turn is redone; no file was changed by that.")
+    _report(args, redone, "restored", "restored", "Redoing that turn changed no file.")
 
 
 @command("print what a session has changed, as a patch", "turnd diff fix-login --stat")
@@ -74,16 +74,15 @@ def diff(args: Namespace, launcher: Launcher) -> None:
 @Option("--only", choices=("files", "chat"), help="leave the rest as it is; the variables go with the chat")
 @force
 @as_json
-def rewind(args: Namespace, launcher: Launcher) -> int:
+def rewind(args: Namespace, launcher: Launcher) -> None:
     if args.to is None:
         _list_turns(args, _call(args, launcher, "_turnd/turns", {})["turns"])
         say("Nothing was rewound: choose a turn with --to N.")
-        return 2
+        return
     done = _call(args, launcher, "_turnd/rewind", {"to": args.to, "only": args.only, "force": args.force})
     _report(args, done, "files", "reverted", "No file was changed.")
     if not args.json:
         say(f"Rewound {'the ' + args.only + ' ' if args.only else ''}to before turn {args.to}.")
-    return 0
 
 
 def _list_turns(args: Namespace, turns: list[Json]) -> None:

@@ -147,7 +147,7 @@ class PlainRenderer(Renderer):
             case "call.ended" if call := self._unshown.pop(event["callId"], None):
                 problem = f": {event['error']['message']}" if "error" in event else ""
                 if problem or call["tool"] != "wait":
-                    self.progress(one_line(f"[{call['tool']}] {target_of(call)}{problem}", 200))
+                    self.progress(one_line(f"[{call['tool']}] {target_of(call)}".rstrip() + problem, 200))
             case "action.started":
                 action = event["action"]
                 self._unshown.pop(action.get("callId"), None)

@@ -91,6 +91,7 @@ class Watch:
 
     def own(self, turn_id: str) -> None:
         """Follow a turn of this command to its end. Ctrl-C cancels it; what nobody here can answer is denied."""
+        mode = None
         while True:
             if self._ctrl_c.pressed and self._wake:
                 self._wake = []
@@ -102,8 +103,9 @@ class Watch:
                 self.show(event | {"denied": self._denied} if self._denied else event)
                 return
             self.show(event)
+            mode = event.get("mode", mode)
             if event["type"] == "request.opened" and not self.put_to_user(event):
-                reason = _why_denied(event)
+                reason = _why_denied(event, mode)
                 if self._follower.answer(event["requestId"], "deny", reason):
                     self._denied.append(subject_of(event))
                     say(f"turnd: denied `{one_line(subject_of(event))}`: {reason}")
@@ -183,10 +185,11 @@ def _open_keyboard() -> int | None:
         return None
 
 
-def _why_denied(request: Json) -> str:
+def _why_denied(request: Json, mode: str | None) -> str:
     if "action" not in request:
         return "nobody can answer in a non-interactive run; use a terminal, or --detach and `turnd answer`"
-    narrower = "--mode auto (edits, jailed commands) or " if request["action"]["kind"] in ("edit", "execute") else ""
+    auto_helps = mode != "auto" and request["action"]["kind"] in ("edit", "execute") and request.get("rules")
+    narrower = "--mode auto (edits, jailed commands) or " if auto_helps else ""
     remedy = f"pass {narrower}--mode yolo, or use --detach and `turnd approve`"
     if rules := request.get("rules"):
         quoted = ", ".join(json.dumps(rule, ensure_ascii=False) for rule in rules)

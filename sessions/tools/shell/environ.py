@@ -54,7 +54,7 @@ def jail_environ(
 
     environ = {
         # A package index keeps its address, or the client would turn to the public one.
-        name: without_credentials(value) if "://" in value and name not in passed else value
+        name: without_credentials(value) if ("://" in value or ";" in value) and name not in passed else value
         for name, value in command_environ(context).items()
         if stays(name, value)
     } | {"HOME": home}

@@ -88,6 +88,11 @@ class Shell:
     def remembers_jobs(self) -> bool:
         return bool(self._jobs)
 
+    def disarm(self) -> None:
+        """Call it before something runs a script of the workspace outside the jail."""
+        if self._live:
+            self._live.disarm()
+
     def pids(self) -> list[int]:
         """The root of each tree of processes in the jail."""
         return [view.pid for view in self._live.views] if self._live else []

@@ -106,11 +106,19 @@ def test_variables_are_filled_once_and_unset_ones_are_named():
 def test_the_files_that_hooks_and_servers_name_are_guarded(paths, user_file, repo):
     for name in ("a b.sh", "check.py", "server.js", "log", "src/x"):
         put(repo / name, "")
-    commands = ['"$CLAUDE_PROJECT_DIR"/a\\ b.sh src >> log', "cat | python3 ./check.py"]
+    commands = ['"$CLAUDE_PROJECT_DIR"/a\\ b.sh src >> log', "cat | python3 ./check.py", "A=1 ./new x; lint y.sh z"]
     tables = "".join(f"[[hooks.Stop]]\ncommand = {json.dumps(command)}\n" for command in commands)
     user_file.write_text('mcp.s = {command = "node", args = ["server.js"]}\n' + tables)
-    guarded = guarded_files(resolve(paths, repo), [str(repo)], paths.home)
-    assert list(map(os.path.basename, guarded)) == ["a b.sh", "check.py", "server.js"]
+    guarded = guarded_files(resolve(paths, repo), [str(repo)], [f"{repo}/bin"], paths.home)
+    programs = ["bin/cat", "bin/lint", "bin/node", "bin/python3"]
+    assert [os.path.relpath(path, repo) for path in guarded] == [
+        "a b.sh",
+        *programs,
+        "check.py",
+        "new",
+        "server.js",
+        "y.sh",
+    ]
 
 
 def test_a_server_is_set_beside_what_the_file_has(paths, user_file):

@@ -4,6 +4,7 @@ import os
 import re
 
 from sessions.policy.decision import Place
+from sessions.system.folders import is_within
 from sessions.tools.shell.jailing.mounts import Mounts
 
 UNJAILED = "run it with unjailed: true, which asks the user"
@@ -11,6 +12,8 @@ LOOKED_AT = 4_000  # characters from the end
 REFUSED_WRITE = re.compile(r"Read-only file system|EROFS|Device or resource busy|EBUSY|could not write config file")
 MISSING = re.compile(r"No such file|ENOENT|not found|does not exist|Directory nonexistent")
 PATH = re.compile(r"(?<![\w.:/])(?:\.\./|/)[^\s'\"`:,;()‘’]+")  # noqa: RUF001
+DENIED = re.compile(r"Permission denied|EACCES")
+WORD = re.compile(r"[\w./@+~-]+")
 NO_ROUTE = re.compile(
     r"Network is unreachable|ENETUNREACH|Could not resolve host|failure in name resolution|EAI_AGAIN|ENOTFOUND"
     r"|Name or service not known|UnknownHostException"
@@ -35,13 +38,19 @@ def hint(output: str, place: Place, mounts: Mounts, cwd: str, failed: bool) -> s
             )
         return (
             "the jail refused a write. It allows the workspace, /tmp and its private home, but not files that hold "
-            f"secrets or git hooks; for more, {UNJAILED}, or have the folder added to permissions.writable"
+            "secrets, that a hook runs or that a write rule denies. For a folder elsewhere, have it added to "
+            f"permissions.writable, or {UNJAILED}"
         )
     for line in filter(MISSING.search, lines):
         for named in PATH.findall(line)[:4]:
             path = os.path.normpath(os.path.join(cwd, named))
             if not mounts.shows(path) and not path.startswith(("/proc", "/dev")) and _is_outside(path, mounts):
                 return f"the jail does not show {named}; use `read` or `write`, or {UNJAILED}"
+    for line in filter(DENIED.search, lines):
+        for named in WORD.findall(line)[:16]:
+            path = os.path.normpath(os.path.join(cwd, named))
+            if any(mount.kind == "hide" and is_within(path, at) for at, mount in mounts.table.items()):
+                return f"the jail hides {named}: a read rule denies it, or it holds credentials"
     if not failed:
         return ""
     if NO_ROUTE.search(output):

@@ -107,8 +107,8 @@ class LiveJail:
                     await self.loopback.prepare(context.policy.local_ports())
                     stay.visit, proxy_port = self.loopback.proxy.attend(context), self.loopback.proxy_port
                     self._lookout.has_run = True
-                    if not os.path.lexists(settings := os.path.join(context.workspace, ".turnd")):
-                        stay.may_plant = settings
+                    acting = (os.path.join(context.workspace, ".turnd"), *context.policy.guarded)
+                    stay.may_plant = [path for path in acting if mounts.is_writable(path) and not os.path.lexists(path)]
                 environ = jail_environ(context, mounts.is_writable, plan.named_home, proxy_port) | {"PWD": cwd}
                 return await spawn(stay.view.request, argv, cwd, environ, _umask(context)), stay
             except BaseException:
@@ -116,10 +116,17 @@ class LiveJail:
                 raise
 
     def to_background(self, stay: Stay) -> None:
-        stay.in_background, stay.may_plant = True, ""
+        stay.in_background = True
+        # It may run for hours, in which the user may make a `.turnd`. That one counts only once they trust it.
+        stay.may_plant = [path for path in stay.may_plant if not path.endswith("/.turnd")]
         if stay.visit:
             stay.visit.in_foreground = False
         self._active.set()
+
+    def disarm(self) -> None:
+        """Set aside the scripts that commands which still run have planted."""
+        for stay in self._stays:
+            self._lookout.set_aside_any(stay.may_plant)
 
     async def exited(self, stay: Stay, has_processes: bool) -> None:
         """Let git's changes through, and deal with what the command planted."""
@@ -133,6 +140,7 @@ class LiveJail:
             await self._open_ports()
 
     async def left(self, stay: Stay) -> None:
+        self._lookout.set_aside_any(stay.may_plant)
         self._stays.discard(stay)
         if stay.place == "git":
             await stay.publish()  # a command that was cancelled from above has not exited
@@ -159,7 +167,7 @@ class LiveJail:
     def save_stay(self, stay: Stay) -> SavedStay | None:
         if stay.view not in self.views:
             return None
-        return SavedStay(stay.place, self.views.index(stay.view), stay.cwd, stay.copies)
+        return SavedStay(stay.place, self.views.index(stay.view), stay.cwd, stay.copies, stay.may_plant)
 
     def hand_over(self, keep: Keep) -> SavedJail | None:
         """Let go of everything, without ending it. None if nothing of it could be of use."""
@@ -208,6 +216,7 @@ class LiveJail:
     def resume_stay(self, state: object) -> Stay:
         saved = convert(state, SavedStay)
         stay = Stay(saved.place, self.views[saved.view], saved.cwd, saved.copies)
+        stay.may_plant = saved.may_plant
         self._stays.add(stay)
         self.to_background(stay)
         return stay
@@ -320,6 +329,7 @@ class LiveJail:
     async def _look(self, pause: float) -> float:
         """Returns the next pause."""
         has_jobs = any(stay.in_background for stay in self._stays)
+        self.disarm()
         if self._lookout.has_run and (self._lookout.is_due if has_jobs else not self._stays):
             await self._lookout.refresh()
         if has_jobs or (self.loopback and self.loopback.opened):

@@ -49,10 +49,13 @@ class Lookout:
         if self.survey.size <= QUICK_SURVEY or is_stale or (self.survey.is_watched and not self.has_run):
             await self.refresh()
 
-    async def after_command(self, may_plant: str) -> None:
-        if may_plant and os.path.lexists(may_plant):
+    def set_aside_any(self, paths: list[str]) -> None:
+        for path in filter(os.path.lexists, paths):
             with suppress(OSError):
-                self._note(set_aside(may_plant))
+                self._note(set_aside(path))
+
+    async def after_command(self, may_plant: list[str]) -> None:
+        self.set_aside_any(may_plant)
         if self.survey.size <= QUICK_SURVEY or self.survey.is_current(self._roots):
             await self.refresh()
 
@@ -86,6 +89,6 @@ class Lookout:
 
     def _note(self, path: str) -> None:
         self.notes.append(
-            f"the jail renamed {path} to end in {SET_ASIDE}, since git or turnd would act on it outside the jail; "
-            f"to keep such a change, {UNJAILED}"
+            f"the jail renamed {path} to end in {SET_ASIDE}, since git, turnd or a hook would act on it outside "
+            f"the jail; to keep such a change, {UNJAILED}"
         )

@@ -23,7 +23,7 @@ class Stay:
         self.copies = copies
         self.visit: Visit | None = None
         self.in_background = False
-        self.may_plant = ""  # a `.turnd` that was missing when it began
+        self.may_plant: list[str] = []  # what was missing when it began, and would act outside the jail
         self.unpublished = False  # git's changes were refused
         self.has_processes = True
         self.notes: list[str] = []
@@ -65,6 +65,7 @@ class SavedStay(Struct):
     view: int
     cwd: str
     copies: list[GitCopy]
+    may_plant: list[str] = []
 
 
 async def discard(copies: list[GitCopy]) -> None:
