@@ -30,7 +30,8 @@ MODE_NOTES: dict[Mode, str] = {
     "ask": "reads in the workspace are free, and the user is asked about the rest",
     "auto": "edits in the workspace are free, and so are commands, in a jail: it has a private home and /tmp and one "
     "loopback for the session, and writes only there and in the workspace. Package managers and other HTTP clients "
-    "work (the user is asked once per host), and so does local git. For anything else (push, ssh, sudo, docker) pass "
+    "work (the user is asked once per host; give a browser on localhost --no-proxy-server), and so does local git. "
+    "For anything else (push, ssh, sudo, docker) pass "
     "unjailed: true, which asks the user",
     "yolo": "nothing asks for approval, so take care with what cannot be undone",
 }

@@ -38,7 +38,7 @@ T = TypeVar("T")
 MOST_HISTORY_BYTES = 2 << 30
 TIDY_EVERY_S = 60
 HEARTBEAT_S = 0.1  # how closely the next daemon can tell when this one died
-COMMITS = re.compile(rb"\bgit\s[^;&|\n]{0,200}\bcommit\b")
+COMMITS = re.compile(rb"\bgit\s[^;&|\n]{0,200}\b(commit|add|mv|rm)\b")
 TROUBLE = (OSError, sqlite3.Error, TooLarge)
 
 

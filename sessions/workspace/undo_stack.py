@@ -19,7 +19,7 @@ from sessions.workspace.versions import WHY_NO_COPY, Change, Version, digest_of,
 
 MOST_LISTED = 1_000
 WITH_FORCE = "; redo, then undo with --force, takes it back too"
-COMMITS_STAY = "Any commit that the turn made stays, so git shows the reversal as uncommitted changes."
+COMMITS_STAY = "What the turn committed or staged stays so, and git shows the reversal as unstaged changes."
 
 
 class Restored(Struct):

@@ -25,6 +25,7 @@ UNATTENDED = {
     "TERM": "dumb",
     "NO_COLOR": "1",
 }
+SWITCHES = ("", "0", "1", "true", "false")  # such as COREPACK_INTEGRITY_KEYS=0: named like a credential, but none
 PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
 NOT_IN_JAIL = re.compile(
     r"(?i:(all|npm_config(_https|_no)?|pip|yarn_https?|cargo_http)_?proxy)|XDG_RUNTIME_DIR|SSH_A\w+|DBUS_\w+|DISPLAY"
@@ -48,7 +49,7 @@ def jail_environ(
     def stays(name: str, value: str) -> bool:
         if name in passed:
             return True
-        if is_credential(name, value) or NOT_IN_JAIL.fullmatch(name):
+        if (is_credential(name, value) and value.lower() not in SWITCHES) or NOT_IN_JAIL.fullmatch(name):
             return False
         return not (value.startswith("/") and CACHE_VARIABLE.fullmatch(name)) or is_writable(value)
 

@@ -7,6 +7,7 @@ unless their command did well without it. An answer holds for the rest of the tu
 import errno
 import math
 import os
+import re
 import weakref
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
@@ -22,8 +23,9 @@ from sessions.tools.function import ToolContext, ToolError
 MOST_CONNECTIONS = 256  # further ones wait to be accepted
 MOST_APPROVALS = 16  # open at once
 MOST_NOTES = 8
-PATIENCE_SECONDS = 15  # a package manager waits at least this long for a host that it needs
-UNANSWERED = "the command ended before the user answered; if it needs this host, run it again and let it wait"
+PATIENCE_SECONDS = 15  # for someone who is there to answer, although the command did without the host
+GAVE_UP = re.compile(r"(?i)time.?d?.?out|proxy")  # as a package manager says, whose exit code a pipe may hide
+UNANSWERED = "nobody had answered when the command ended. Only if its result is wrong, run it again"
 OUT_OF_DESCRIPTORS = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
 
 
@@ -36,10 +38,9 @@ class Approval:
         self.scope = trio.CancelScope()  # cancelling it withdraws the question
         self.has_left: list[Callable[[], bool]] = []  # for each connection that waits
 
-    async def settled(self, succeeded: bool) -> None:
-        """For a command that has ended. One that succeeded without waiting, as a browser does, holds up no turn."""
-        last_chance = self.opened_at + PATIENCE_SECONDS
-        with trio.move_on_at(last_chance if succeeded and trio.current_time() < last_chance else math.inf):
+    async def settled(self, patience: float) -> None:
+        """For a command that has ended. Past `patience`, the question is withdrawn unless a connection still waits."""
+        with trio.move_on_at(self.opened_at + patience):
             await self.answered.wait()
         if not self.answered.is_set() and all(has_left() for has_left in self.has_left):
             self.scope.cancel()
@@ -64,11 +65,18 @@ class Visit:
         if len(self._notes) < MOST_NOTES:
             self._notes[text] = None
 
-    async def outcome(self, wait: bool = True, succeeded: bool = False) -> str:
-        """What the model has yet to be told. With `wait`, the command has ended, and open approvals are awaited."""
+    async def outcome(self, wait: bool = True, failed: bool = True, output: str = "") -> str:
+        """What the model has yet to be told. With `wait`, the command has ended, and open approvals are awaited.
+
+        But one that did well without a host, as a browser that calls home does, holds up no turn.
+        """
         own = [approval for approval in self._proxy.open_approvals if approval.opened_at >= self._began]
         for approval in own if wait else ():
-            await approval.settled(succeeded)
+            is_needed = failed or approval.place.rpartition(":")[0] in output or GAVE_UP.search(output)
+            is_known = approval.place in self._proxy.unneeded
+            await approval.settled(math.inf if is_needed else 0 if is_known else PATIENCE_SECONDS)
+            if approval.refusal == UNANSWERED:
+                self._proxy.unneeded.add(approval.place)
             if not approval.refusal:
                 self.note(_gave_up(approval.place))
         self.in_foreground = False
@@ -84,6 +92,7 @@ class Proxy:
         self.environ: Mapping[str, str] = {}  # names the user's own proxy
         self._policy: Policy | None = None
         self._turn_id = ""
+        self.unneeded: set[str] = set()  # places that this turn's commands have done without
         self._approve: Callable[[Action, Decision], Awaitable[None]] | None = None
         self._approvals: dict[tuple[str, ...], Approval] = {}
         self._visits: weakref.WeakSet[Visit] = weakref.WeakSet()
@@ -93,6 +102,7 @@ class Proxy:
     def attend(self, context: ToolContext) -> Visit:
         """From now on this turn's rules hold, and its user is asked."""
         same_turn, self._turn_id = context.turn_id == self._turn_id, context.turn_id
+        self.unneeded = self.unneeded if same_turn else set()
         self._approvals = {
             rules: approval
             for rules, approval in self._approvals.items()

@@ -117,16 +117,18 @@ async def test_a_refusal_reaches_the_model_and_retries_do_not_ask_again(rig):
 
 
 @pytest.mark.parametrize(
-    ("succeeded", "seconds", "has_left", "goes_on", "stays_open"),
+    ("failed", "output", "has_left", "goes_on", "stays_open"),
     [
-        (True, 1, True, True, False),
-        (True, 1, False, True, True),
-        (False, 1, True, False, True),
-        (True, 60, True, False, True),
+        (False, "saved", True, True, False),
+        (False, "saved", False, True, True),
+        (True, "", True, False, True),
+        (False, "operation timed out", True, False, True),
+        (False, "cannot fetch site.test", True, False, True),
     ],
 )
+@pytest.mark.parametrize("seconds", [1, 60])
 async def test_only_a_command_that_did_well_without_a_host_goes_on_unanswered(
-    nursery, tmp_path, autojump_clock, succeeded, seconds, has_left, goes_on, stays_open
+    nursery, tmp_path, autojump_clock, failed, output, seconds, has_left, goes_on, stays_open
 ):
     async def connect():
         with suppress(ToolError):
@@ -137,7 +139,7 @@ async def test_only_a_command_that_did_well_without_a_host_goes_on_unanswered(
     nursery.start_soon(connect)
     await trio.sleep(seconds)
     with trio.move_on_after(3600) as stalled:
-        assert ("run it again" in await visit.outcome(succeeded=succeeded)) != stays_open
+        assert ("run it again" in await visit.outcome(True, failed, output)) != stays_open
     assert (not stalled.cancelled_caught, bool(proxy.open_approvals)) == (goes_on, stays_open)
 
 

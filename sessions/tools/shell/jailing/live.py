@@ -156,7 +156,7 @@ class LiveJail:
 
     async def notes(self, stay: Stay, output: str, failed: bool, wait: bool) -> list[str]:
         """What the model has yet to be told. With `wait`, approvals that the command left open are awaited."""
-        of_proxy = await stay.visit.outcome(wait, not failed) if stay.visit else ""
+        of_proxy = await stay.visit.outcome(wait, failed, output) if stay.visit else ""
         notes, stay.notes, self._lookout.notes = stay.notes + self._lookout.notes, [], []
         if self.loopback:
             notes, self.loopback.notes = notes + self.loopback.notes, []
