@@ -9,7 +9,7 @@ import re
 import stat
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from itertools import chain, islice
 
@@ -61,7 +61,7 @@ class SecretFiles:
                 pending += self._list(pending.popleft()) if pending else ()
             self._update(False, [])
 
-    async def look(self, roots: Iterable[str], text: str = "", cwd: str = "/", home: str = "~") -> None:
+    async def look(self, roots: Sequence[str], text: str = "", cwd: str = "/", home: str = "~") -> None:
         """Learn from what is under `roots`, and from the files that `text`, a path or a command, names."""
         words = dict.fromkeys([text[:4096], *islice(re.findall(r"[\w./~@+-]+", text[:4096]), 4 * MOST_NAMED)])
         paths = (
@@ -73,7 +73,7 @@ class SecretFiles:
         async with self._held():
             for root in roots:
                 self._folders.setdefault(root, UNSETTLED)
-            sweeps = len(self._folders) <= FEW or time.monotonic() >= self._next_sweep
+            sweeps = bool(roots) and (len(self._folders) <= FEW or time.monotonic() >= self._next_sweep)
             stamps = self._files | self._folders if sweeps else self._files
             began = time.thread_time()
             if is_little and len(stamps) <= MOST_ON_THE_LOOP and not any(_changed(stamps)):

@@ -169,11 +169,17 @@ class Ledger:
 
     def changes(self, step: int) -> list[Change]:
         """In the order that they were made."""
-        return [change for change, _, _ in self.counted_changes(step)]
+        rows = self.run("SELECT change FROM changes WHERE step = ? ORDER BY rowid", step)
+        return [_decode_change(change) for (change,) in rows]
 
-    def counted_changes(self, step: int) -> list[tuple[Change, int, int]]:
-        rows = self.run("SELECT change, added, removed FROM changes WHERE step = ? ORDER BY rowid", step)
-        return [(_decode_change(change), added, removed) for change, added, removed in rows]
+    def counted_changes(self, session: str, seq: int | None) -> dict[int, list[tuple[Change, int, int]]]:
+        """By step, for one turn or for all: each change with its added and removed lines."""
+        counted: dict[int, list[tuple[Change, int, int]]] = {}
+        sql = """SELECT step, change, added, removed FROM steps JOIN changes ON step = number
+            WHERE session = ? AND seq = coalesce(?, seq) ORDER BY changes.rowid"""
+        for step, change, added, removed in self.run(sql, session, seq):
+            counted.setdefault(step, []).append((_decode_change(change), added, removed))
+        return counted
 
     def contents_before(self, path: bytes, version: Version | None, most: int = 16) -> list[bytes]:
         """Those that led to this version by changes that follow one another, newest first."""

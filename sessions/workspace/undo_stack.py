@@ -127,9 +127,9 @@ class UndoStack:
 
     def _chains(self, seq: int | None) -> list[list[tuple[Change, int, int]]]:
         """For each file, in the order of their paths: its changes, with their added and removed lines."""
-        chains = defaultdict(list)
+        chains, by_step = defaultdict(list), self._ledger.counted_changes(self._session, seq)
         for step in self._turns(seq):
-            counted = self._ledger.counted_changes(step.number)
+            counted = by_step.get(step.number, [])
             if step.undone:
                 counted = [(change.reversed(), removed, added) for change, added, removed in reversed(counted)]
             for each in counted:

@@ -8,6 +8,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from sessions.system.contents import common_ends
+
 LARGEST_FILE = 32 << 20
 LARGEST_IGNORED_FILE = 1 << 20
 EXACT_COUNT_LINES = 20_000  # the exact count takes quadratic time
@@ -83,7 +85,9 @@ def count_lines(before: bytes, after: bytes) -> tuple[int, int]:
     """The lines added and removed, as `git diff --minimal --numstat` counts them."""
     if is_binary(before) or is_binary(after):
         return 0, 0
-    old, new = _lines(before), _lines(after)
+    head, tail = common_ends(before, after)
+    start, rest = before.rfind(b"\n", 0, head) + 1, len(before[len(before) - tail :].partition(b"\n")[2])
+    old, new = (_lines(side[start : len(side) - rest]) for side in (before, after))
     if len(old) + len(new) > 2 * EXACT_COUNT_LINES:
         unmatched, common = Counter(line for line in old), 0  # a generator lets other threads run
         for line in new:

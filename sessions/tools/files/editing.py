@@ -12,6 +12,7 @@ from itertools import accumulate
 
 from protocol.events import Diff
 from sessions.secrets import MASK
+from sessions.system.contents import common_ends, common_length
 from sessions.tools.files.disk import MOST_BYTES
 from sessions.tools.function import ToolError
 
@@ -126,7 +127,7 @@ def _shown(content: bytes, start: int, end: int, redact: Callable[[str], str]) -
     whole, to_start, to_end = (
         redact(content[lead:stop].decode(errors="replace")).encode() for stop in (end + LONGEST_SECRET, start, end)
     )
-    return whole[_common_length(whole, to_start) : _common_length(whole, to_end)].decode(errors="replace")
+    return whole[common_length(whole, to_start) : common_length(whole, to_end)].decode(errors="replace")
 
 
 def _replace_among_mixed_endings(content: bytes, plain: bytes, old: bytes, new: bytes) -> bytes:
@@ -147,23 +148,6 @@ def _replace_among_mixed_endings(content: bytes, plain: bytes, old: bytes, new: 
         copied = end
         found = plain.find(old, found + len(old))
     return b"".join([*pieces, content[copied:]])
-
-
-def common_ends(left: bytes, right: bytes) -> tuple[int, int]:
-    """The lengths of the longest shared beginning, and of the longest shared ending after it."""
-    head = _common_length(left, right)
-    return head, _common_length(left[head:][::-1], right[head:][::-1])
-
-
-def _common_length(left: bytes, right: bytes) -> int:
-    low, high = 0, min(len(left), len(right))
-    while low < high:
-        middle = (low + high + 1) // 2
-        if left.startswith(memoryview(right)[low:middle], low):
-            low = middle
-        else:
-            high = middle - 1
-    return low
 
 
 def _has_one_bom(content: bytes) -> bool:

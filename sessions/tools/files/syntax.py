@@ -13,7 +13,7 @@ from functools import partial
 
 from msgspec import Struct
 
-from sessions.tools.files.editing import common_ends
+from sessions.system.contents import common_ends
 
 MOST_BYTES = 256 << 10  # the parsers hold the GIL, for about 30 ms at this size
 SOURCE_NAME = "<changed file>"
