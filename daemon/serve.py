@@ -26,9 +26,10 @@ def serve(db: str | None) -> int:
         except ListenError as error:
             print(f"turnd: {error}", file=sys.stderr)
             return 1
-        gc.disable()  # nothing made while importing is garbage
+        usual = gc.get_threshold()
+        gc.set_threshold(5_000, 1_000)  # importing leaves a megabyte of garbage, all of it young
         from daemon.lifetime import run
 
         gc.freeze()
-        gc.enable()
+        gc.set_threshold(*usual)
         return run(paths, environ, store, listeners, claims.close)

@@ -6,7 +6,7 @@ import sys
 
 
 def start() -> None:
-    gc.disable()  # nothing made while importing is garbage; `main` turns it on again
+    gc.disable()  # collecting while importing would only cost time; `main` turns it on again
     from daemon.cli.main import main
 
     code = main()

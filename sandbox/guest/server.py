@@ -19,8 +19,10 @@ from sandbox.guest.rehearsal import rehearse
 from sandbox.guest.worker import Worker
 from sandbox.pidfd import open_process
 
+_libc = ctypes.PyDLL(None)
 # `os.fork` also resets the state of threads, which the server does not have, and unshares pages to do so.
-_fork = ctypes.PyDLL(None).fork
+_fork = _libc.fork
+_FILLERS = 10_000  # 320 KiB, once: about half as much again as the holes that starting up leaves
 
 
 def main() -> None:
@@ -34,6 +36,7 @@ def main() -> None:
     layers = json.dumps(confinement.layers).encode()
     time.tzset()  # reads the time zone's file while that is allowed
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps
+    _fill_holes()
     gc.freeze()
     gc.enable()
     server = os.getpid()
@@ -47,6 +50,12 @@ def main() -> None:
         if pid < 0:
             _refuse(channel, "the system refused another process")
         os.close(channel)
+
+
+def _fill_holes() -> None:
+    """What a worker allocates then lies side by side in new pages. In the heap's holes it would unshare many more."""
+    for _ in range(_FILLERS):
+        _libc.malloc(16)
 
 
 def _become(worker: Worker, channel: int, confinement: Confinement, server: int, layers: bytes) -> NoReturn:
