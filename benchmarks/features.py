@@ -8,12 +8,14 @@ Times are medians in ms, of whole turns where a turn is named. `stall` is as in 
 import itertools
 import socket
 import sqlite3
+import statistics
 import subprocess
 import threading
 from contextlib import closing, suppress
 from functools import partial
 
 from benchmarks.rig import Rig, compare, median_ms, report, run_scenarios, run_tool, text, timed
+from daemon.cli.terminal.file_index import Names
 
 HOST = "127.0.0.2"  # a jail reaches it only through the proxy
 
@@ -199,6 +201,14 @@ def hooks(count):
         Clients(rig).turns(f"{count} hooks: a turn that reads", 15, run_tool("read", path="small"))
 
 
+def mentions(files):
+    """The chat searches for `@` in its own process, at each key."""
+    names = Names([f"pkg{n // 1000}/mod{n // 25}/some_file_{n}.py" for n in range(files)])
+    keys = [query[:length] for query in ("some_file_4321", "p4m17sf43", "missing") for length in range(len(query) + 1)]
+    took = [median_ms(partial(names.search, typed), 3) for typed in keys]
+    report(f"{files:,} files: a search for `@`", median=statistics.median(took), slowest=max(took))
+
+
 SCENARIOS = {
     direct: (300, 3_000),
     jail: (5_000, 50_000),
@@ -210,6 +220,7 @@ SCENARIOS = {
     usage: (2_500, 25_000),
     skills: (0, 200, 2_000),
     hooks: (1, 10),
+    mentions: (50_000, 300_000),
 }
 
 if __name__ == "__main__":
