@@ -108,6 +108,13 @@ async def test_the_home_is_private_with_toolchains_and_settings_but_no_credentia
     assert (await later.sh(context, "cat ~/.cache/x")).stdout == "kept\n"
 
 
+async def test_a_missing_socket_is_blamed_on_the_jail_only_if_the_command_fails(shell, auto, tmp_path):
+    put(bus := tmp_path / "home/run/bus", "")
+    complain = f"echo 'Failed to connect to the bus: {bus}: No such file or directory'"
+    assert (await shell.sh(auto, complain)).stderr == ""
+    assert "reaches no Unix socket" in (await shell.sh(auto, f"{complain}; false")).stderr
+
+
 async def test_a_link_left_in_the_private_home_leads_nothing_outside(shell, auto, tmp_path, nursery):
     put(tmp_path / "home/.config/pip/pip.conf", "[global]\n")
     (tmp_path / "outside").mkdir()

@@ -1,7 +1,7 @@
 from functools import cache
 from io import BytesIO
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sessions.workspace.versions import count_lines
@@ -9,6 +9,7 @@ from sessions.workspace.versions import count_lines
 pieces = st.text("ab\n\n\r", max_size=12).map(str.encode)
 
 
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(pieces, pieces, pieces, pieces)
 def test_the_counted_lines_are_those_of_the_shortest_diff(head, removed, added, tail):
     before, after = head + removed + tail, head + added + tail

@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import filterfalse
 
 from sessions.policy.decision import Place
 from sessions.system.folders import is_within
@@ -41,7 +42,7 @@ def hint(output: str, place: Place, mounts: Mounts, cwd: str, failed: bool) -> s
             "secrets, that a hook runs or that a write rule denies. For a folder elsewhere, have it added to "
             f"permissions.writable, or {UNJAILED}"
         )
-    for line in filter(MISSING.search, lines):
+    for line in filter(MISSING.search, filterfalse(SOCKET.search, lines)):  # many programs do well without a socket
         for named in PATH.findall(line)[:4]:
             path = os.path.normpath(os.path.join(cwd, named))
             if not mounts.shows(path) and not path.startswith(("/proc", "/dev")) and _is_outside(path, mounts):
