@@ -34,6 +34,7 @@ MOST_BYTES = 256 << 10
 FEW = 32  # so many folders are swept at every look
 MOST_ON_THE_LOOP = 500  # stamps: about a millisecond, which a hop to a thread would double
 MOST_BYTES_ON_THE_LOOP = 64 << 10  # of all the named files
+SMALL_FOLDER_BYTES = 8 << 10  # a few hundred names
 SWEEP_SHARE = 0.05
 
 Stamp = int | None
@@ -76,7 +77,7 @@ class SecretFiles:
             sweeps = bool(roots) and (len(self._folders) <= FEW or time.monotonic() >= self._next_sweep)
             stamps = self._files | self._folders if sweeps else self._files
             began = time.thread_time()
-            if is_little and len(stamps) <= MOST_ON_THE_LOOP and not any(_changed(stamps)):
+            if is_little and len(stamps) <= MOST_ON_THE_LOOP and self._has_nothing_new(stamps):
                 if sweeps:
                     self._swept(began)
                 self._learn(named)
@@ -94,6 +95,14 @@ class SecretFiles:
             yield
         finally:
             self._looking.release()
+
+    def _has_nothing_new(self, stamps: dict[str, Stamp]) -> bool:
+        """Quick, and False if in doubt. Each edit changes a folder, so one small folder is listed here."""
+        changed = list(islice(_changed(stamps), 2))
+        if len(changed) != 1 or not _is_small_folder(changed[0]) or changed[0] not in self._folders:
+            return not changed
+        files = len(self._files)
+        return not list(self._list(changed[0])) and len(self._files) == files
 
     def _update(self, sweeps: bool, named: list[str]) -> None:
         if sweeps:
@@ -154,6 +163,13 @@ def _sizes_of_files(paths: Iterable[str]) -> Iterator[tuple[str, int]]:
             continue
         if stat.S_ISREG(status.st_mode):
             yield path, status.st_size
+
+
+def _is_small_folder(path: str) -> bool:
+    try:
+        return os.stat(path).st_size <= SMALL_FOLDER_BYTES
+    except OSError:
+        return False
 
 
 def _secrets_in(path: str) -> Iterator[Secret]:

@@ -141,6 +141,9 @@ async def test_files_are_learnt_when_they_appear_change_or_are_named(tmp_path):
     (work := tmp_path / "work").mkdir()
     files = SecretFiles(secrets := Secrets())
     await files.look([str(work)])
+    (work / ".env").write_text("API_KEY=on-top-0001")
+    await files.look([str(work)])
+    assert secrets.in_text("on-top-0001")
     (work / "a/b").mkdir(parents=True)
     for number in range(3):  # all within one tick of the clock, and of one size
         (work / "a/b/.env.local").write_text(f"API_KEY=value-000{number}")
