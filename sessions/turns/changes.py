@@ -12,8 +12,9 @@ from protocol.methods import JobStatus
 from sessions.services import Services
 from sessions.system.folders import is_within
 from sessions.turns.turn import Turn
-from sessions.workspace.checkpoints import TROUBLE, Refusal, Uncovered
+from sessions.workspace.checkpoints import Refusal, Uncovered
 from sessions.workspace.ledger import Ledger
+from sessions.workspace.recorder import TROUBLE
 from sessions.workspace.repository import folders_from_root
 from sessions.workspace.spans import Owner, Span
 from sessions.workspace.undo_stack import UndoStack
