@@ -2,7 +2,7 @@
 
 import datetime
 from collections import defaultdict
-from operator import add
+from collections.abc import Iterable
 from typing import Any
 
 import trio
@@ -39,18 +39,22 @@ class Spending:
         while page := self._database.query(PAGE, *after):
             for row in page:
                 for name, sums in zip(row, groups, strict=False):
-                    sums[name] = [*map(add, sums[name], row[3:])]
+                    sums[name] = _sum((sums[name], row[3:]))
             after = page[-1][:3]
             await trio.lowlevel.checkpoint()
         by_day, by_model, by_project = ([_total(*entry) for entry in sums.items()] for sums in groups)
         for totals in (by_model, by_project):
             totals.sort(key=lambda total: (total.cost or 0, total.requests), reverse=True)
-        whole = _total("total", [*map(sum, zip([0] * len(COUNTS), *groups[0].values(), strict=True))])
+        whole = _total("total", _sum(([0] * len(COUNTS), *groups[0].values())))
         return UsageReport(by_day, by_model, by_project, whole, self.today(), daily_cost)
 
 
 def _day(ago: int = 0) -> str:
     return (datetime.date.today() - datetime.timedelta(ago)).isoformat()
+
+
+def _sum(rows: Iterable[list[Any]]) -> list[Any]:
+    return list(map(sum, zip(*rows, strict=True)))
 
 
 def _total(name: str, sums: list[Any]) -> Total:
