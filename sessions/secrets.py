@@ -10,7 +10,7 @@ from itertools import islice
 from typing import NamedTuple
 
 import msgspec
-from ahocorasick_rs import BytesAhoCorasick
+from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
 MASK = "[redacted]"
 SHORTEST = 8  # a placeholder key such as "none" or "ollama" is an ordinary word elsewhere
@@ -55,6 +55,8 @@ class _Index:
                 spellings.setdefault(spelled[:SHORTEST], set()).add((spelled, len(spell(before)), len(spell(after))))
         self._candidates = list(spellings.values())
         self._matcher = BytesAhoCorasick([*spellings, KEY_MARK])
+        # A search that may skip overlapping matches uses vector instructions, and is several times as fast.
+        self.suspects = BytesAhoCorasick([*spellings, KEY_MARK], MatchKind.LeftmostFirst).find_matches_as_indexes
 
     def spans(self, data: bytes) -> Iterator[tuple[int, int]]:
         has_key_mark = False
@@ -96,6 +98,8 @@ class Secrets:
 
     def redact(self, text: str) -> str:
         data = text.encode(errors="surrogatepass")
+        if not self._index.suspects(data):
+            return text
         pieces, done = [], 0
         for start, end in sorted(self._index.spans(data)):
             if start >= done:
@@ -108,7 +112,7 @@ class Secrets:
         return self.in_file(text.encode(errors="surrogatepass"))
 
     def in_file(self, content: bytes) -> bool:
-        return any(self._index.spans(content))
+        return bool(self._index.suspects(content)) and any(self._index.spans(content))
 
     def in_json(self, encoded: bytes) -> bool:
         """A quick test that may also match outside a string."""
