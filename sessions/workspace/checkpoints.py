@@ -204,14 +204,14 @@ class Checkpoints:
         self._is_beating = False
 
     async def _keep_tidy(self) -> None:
-        """It ends once no tree is open, so an idle daemon does not wake."""
+        """It ends once nothing is under way, so an idle daemon does not wake."""
         while self._is_tidying:
             await trio.sleep(TIDY_EVERY_S)
             try:
                 await self.work(EVERYWHERE, self.tidy)
             except TROUBLE as error:
                 structlog.get_logger().warning("checkpoints could not be tidied", error=str(error))
-            self._is_tidying = not self._trees.are_idle
+            self._is_tidying = bool(self._recorder.spans) or not self._trees.are_idle
 
     def tidy(self, ledger: Ledger) -> None:
         """A job that works EVERYWHERE: let go of idle trees, and keep within the disk limits."""

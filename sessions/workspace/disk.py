@@ -24,11 +24,7 @@ def is_staged(name: bytes) -> bool:
 
 
 def names_in(folder: int) -> list[bytes]:
-    readable = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=folder)
-    try:
-        return [os.fsencode(name) for name in os.listdir(readable)]
-    finally:
-        os.close(readable)
+    return os.listdir(b"/proc/self/fd/%d" % folder)
 
 
 def uncopied(status: os.stat_result, gap: Gap) -> Version:

@@ -48,6 +48,7 @@ class Ignores:
         self._root = root
         self._repository = next(map(os.fsencode, folders_from_root(os.fsdecode(root))), None)
         self._rules: dict[bytes, Matcher | None] = {}
+        self._applying: dict[bytes, list[tuple[bytes, Matcher]]] = {}
         self._stamps: dict[bytes, int | None] = {}
         self._tracked: set[bytes] = set()  # files that git tracks although a rule fits them, and their folders
         self._index_stamp: int | None = -1  # -1: they have not been needed
@@ -64,6 +65,7 @@ class Ignores:
 
     def forget(self, folder: bytes) -> None:
         self._rules.pop(os.path.join(folder, b".gitignore"), None)
+        self._applying.clear()
 
     def ignores(self, path: bytes, is_folder: bool) -> bool:
         if not (self._fits(path + b"/" * is_folder) or (is_folder and self._ignores_itself(path))):
@@ -80,23 +82,35 @@ class Ignores:
         return path in self._tracked
 
     def _fits(self, path: bytes) -> bool:
-        top, folder = self._repository or self._root, path.rstrip(b"/")
-        sources = []
-        while folder != top:
-            folder = os.path.dirname(folder)
-            sources.append((folder, os.path.join(folder, b".gitignore")))
-        for base, file in (*sources, *((top, file) for file in self._git_files[1:])):
-            if file not in self._rules:
-                if not file.startswith(self._root + b"/") or not file.endswith(b"/.gitignore"):  # no scan sees it
-                    self._stamps[file] = _stamp(file)
-                self._rules[file] = matcher(lines) if (lines := _lines(file)) else None
-            if (rules := self._rules[file]) and (verdict := rules(path[len(base) :].lstrip(b"/"))) is not None:
+        for base, rules in self._rules_in(path.rstrip(b"/").rpartition(b"/")[0] or b"/"):
+            if (verdict := rules(path[len(base) :].lstrip(b"/"))) is not None:
                 return verdict
         return False
 
+    def _rules_in(self, folder: bytes) -> list[tuple[bytes, Matcher]]:
+        """All that apply there, the strongest first, each with the folder that its patterns start from."""
+        top, unknown = self._repository or self._root, [folder]
+        while unknown[-1] != top and unknown[-1] not in self._applying:
+            unknown.append(os.path.dirname(unknown[-1]))
+        applying: list[tuple[bytes, Matcher]] = []
+        for base in reversed(unknown):
+            if base not in self._applying:
+                files = [os.path.join(base, b".gitignore"), *(self._git_files[1:] if base == top else ())]
+                self._applying[base] = [(base, rules) for file in files if (rules := self._read(file))] + applying
+            applying = self._applying[base]
+        return applying
+
+    def _read(self, file: bytes) -> Matcher | None:
+        if file not in self._rules:
+            if not file.startswith(self._root + b"/") or not file.endswith(b"/.gitignore"):  # no scan sees it
+                self._stamps[file] = _stamp(file)
+            self._rules[file] = matcher(lines) if (lines := _lines(file)) else None
+        return self._rules[file]
+
     def _ignores_itself(self, folder: bytes) -> bool:
         """As a virtualenv or a tool's cache does."""
-        return [line for line in _lines(folder + b"/.gitignore") if line and line[0] != "#"] == ["*"]
+        file = folder + b"/.gitignore"
+        return os.access(file, os.F_OK) and [line for line in _lines(file) if line and line[0] != "#"] == ["*"]
 
     @cached_property
     def _git_files(self) -> list[bytes]:

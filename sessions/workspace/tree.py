@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-import msgspec
 from msgspec import Struct
 
 from sessions.system.folders import opened_folder
@@ -20,7 +19,8 @@ from sessions.system.stamps import UNSETTLED, is_before, stamp_of
 from sessions.workspace import disk
 from sessions.workspace.births import sole_birth_ns
 from sessions.workspace.ignores import Ignores
-from sessions.workspace.ledger import Ledger, encode
+from sessions.workspace.ledger import Ledger
+from sessions.workspace.listings import Entries, Entry, Listings
 from sessions.workspace.survey import Survey
 from sessions.workspace.versions import LARGEST_IGNORED_FILE, Change, Version, digest_of
 from sessions.workspace.watch import Watch
@@ -37,22 +37,10 @@ class TooLarge(Exception):
         super().__init__(f"the folder has over {MOST_FILES:,} files or {MOST_BYTES >> 30} GiB that git does not ignore")
 
 
-class Entry(Struct, array_like=True, gc=False):
-    version: Version
-    stamp: int = UNSETTLED
-    offset: int = 0  # of its copy
-    size: int = 0
-    inode: int = 0
-
-
 class Found(Struct, gc=False):
     change: Change
     at_ns: int  # when it happened, at the latest
     inode: int
-
-
-Entries = dict[bytes, Entry]
-_decode_entries = msgspec.msgpack.Decoder(Entries).decode
 
 
 def copies_path(folder: str, root: bytes) -> str:
@@ -79,27 +67,21 @@ class Tree:
         """`own` are turnd's folders, which are left out. The owner calls `close`."""
         self.root, self._watched_from = root, watched_from
         self._is_weighed = False
-        self._ledger, self._own, self._holds_secret = ledger, frozenset(own), holds_secret
+        self._own, self._holds_secret = frozenset(own), holds_secret
         self._copies = open(os.open(copies_path(folder, root), os.O_RDWR | os.O_CREAT, 0o600), "r+b", 1 << 18)  # noqa: SIM115
         self._end = self._copies.seek(0, os.SEEK_END)
-        rows = ledger.run("SELECT path, entries FROM folders WHERE root = ?", root)
-        self._folders: dict[bytes, Entries] = {path: _decode_entries(entries) for path, entries in rows}
+        self._folders = Listings(ledger, root)
         self._files = self._bytes = 0
         self.unkept_files: frozenset[bytes] = frozenset()
-        for path, entries in self._folders.items():
-            for name, entry in entries.items():
-                if entry.version.gap == "secret":
-                    self.unkept_files |= {os.path.join(path, name)}
-                self._files, self._bytes = self._files + 1, self._bytes + entry.size
-                if entry.offset + entry.size > self._end:  # a power cut took its copy
-                    entry.stamp, entry.offset = UNSETTLED, -1
+        for path in self._folders:
+            self._take_stock(path, self._folders[path])
         self._ignores = Ignores(root)
         self._rules_changed = False
         self._watch: Watch | None = None
         self._can_watch = True
-        self._root_inode = self._scanned_ns = 0
+        self._root_inode = self._scan_began_ns = 0
+        self.was_scanned = False
         self._linked: set[tuple[bytes, bytes]] = set()  # a write through another name makes no event here
-        self._unsaved: set[bytes] = set()
         self._found: list[Found] | None = None
         self._old_inodes: set[int] = set()  # of what the last scan found changed or gone
         self._places: dict[bytes, Entry] = {}  # of the contents in what the last scan found
@@ -110,11 +92,7 @@ class Tree:
 
     @property
     def is_unsaved(self) -> bool:
-        return bool(self._unsaved)
-
-    @property
-    def was_scanned(self) -> bool:
-        return bool(self._scanned_ns)
+        return bool(self._folders.unsaved)
 
     def has_copied_a_secret(self) -> bool:
         starts = range(0, self._end, BLOCK_BYTES)
@@ -136,7 +114,7 @@ class Tree:
     def scan(self, counts: bool, check_cancelled: Callable[[], None], since_ns: int = 0) -> list[Found]:
         """Returns the changes if they count. After an exception, the tree is fit only to be closed."""
         self._found, self._places, self._check_cancelled = [] if counts else None, {}, check_cancelled
-        started_ns, self._old_inodes = time.time_ns(), set()
+        self._scan_began_ns, self._old_inodes = time.time_ns(), set()
         if not self._folders and self._survey().has_more_files_than(MOST_FILES):
             raise TooLarge
         touched = self._touched()
@@ -150,23 +128,32 @@ class Tree:
             return self.scan(counts, check_cancelled)
         self._copies.flush()
         found, self._found = self._without_moves_in(self._found or [], since_ns), None
-        self._scanned_ns = started_ns
+        self.was_scanned = True
         return found
 
     def save(self) -> None:
-        for path in self._unsaved:
-            if path in self._folders:
-                row = (self.root, path, encode(self._folders[path]))
-                self._ledger.run("INSERT OR REPLACE INTO folders VALUES (?, ?, ?)", *row)
-            else:
-                self._ledger.run("DELETE FROM folders WHERE root = ? AND path = ?", self.root, path)
-        self._unsaved.clear()
+        self._folders.save()
+
+    def rest(self) -> None:
+        """Keep little more than the watch, so that a scan after a long pause still looks only at what was touched."""
+        self._folders.unload()
+        self._places, self._old_inodes = {}, set()
 
     def load(self, version: Version) -> bytes | None:
         """The content of what the last scan reported, even with a secret learnt since: it may be the only copy."""
         entry = self._places[version.digest]
         content = os.pread(self._copies.fileno(), entry.size, max(entry.offset, 0))
         return content if digest_of(content) == version.digest else None
+
+    def _take_stock(self, path: bytes, entries: Entries) -> None:
+        self._files += len(entries)
+        self._bytes += sum([entry.size for entry in entries.values()])
+        for name, entry in entries.items():
+            if entry.version.gap == "secret":
+                self.unkept_files |= {os.path.join(path, name)}
+            if entry.offset + entry.size > self._end:  # a power cut took its copy
+                entry.stamp, entry.offset = UNSETTLED, -1
+                self._folders.unsaved.add(path)
 
     def _survey(self) -> Survey:
         return Survey(self.root, self._own, self._ignores, self._check_cancelled)
@@ -217,9 +204,7 @@ class Tree:
 
     def _visit(self, path: bytes, folder: int, names: Iterable[bytes] | None) -> list[bytes]:
         """Returns the folders to go into."""
-        if path not in self._folders:
-            self._unsaved.add(path)
-        entries, inner = self._folders.setdefault(path, {}), []
+        entries, inner = self._folders[path], []
         if names is None:
             if self._watch:
                 try:
@@ -234,25 +219,24 @@ class Tree:
             try:
                 status = os.lstat(name, dir_fd=folder)
             except FileNotFoundError:
-                self._set(path, name, None, os.fstat(folder).st_ctime_ns)
+                self._set(path, entries, name, None, os.fstat(folder).st_ctime_ns)
                 continue
-            if status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode):
+            is_folder = stat.S_ISDIR(status.st_mode)
+            if status.st_nlink > 1 and not is_folder:
                 self._linked.add((path, name))
-            if old and old.stamp == stamp_of(status):
-                continue
-            if disk.is_staged(name):
+            stamp = stamp_of(status)
+            if (old and old.stamp == stamp) or disk.is_staged(name):
                 continue
             if name == b".gitignore":
                 self._ignores.forget(path)
-            new = self._look_at(path, folder, name, status, old)
-            self._set(path, name, new, status.st_ctime_ns)
-            if new and new.version.is_folder and not new.version.gap:
+            new = self._left_out(path, name, status, old) or self._copied(folder, name, status, stamp, old)
+            self._set(path, entries, name, new, status.st_ctime_ns)
+            if is_folder and new and not new.version.gap:
                 inner.append(os.path.join(path, name))
         return inner
 
-    def _look_at(
-        self, parent: bytes, folder: int, name: bytes, status: os.stat_result, old: Entry | None
-    ) -> Entry | None:
+    def _left_out(self, parent: bytes, name: bytes, status: os.stat_result, old: Entry | None) -> Entry | None:
+        """The entry of what is not to be copied."""
         if name == b".git":  # a folder or a file: only its coming and going is noted
             return Entry(Version(stat.S_IFDIR, gap="git"))
         is_folder = stat.S_ISDIR(status.st_mode)
@@ -267,36 +251,40 @@ class Tree:
                 is_ignored = path in self._own or self._ignores.ignores(path, is_folder)
             if is_ignored:
                 return Entry(Version(stat.S_IFDIR, gap="ignored") if is_folder else disk.uncopied(status, "ignored"))
-        is_settled = not is_folder and is_before(status.st_ctime_ns, time.time_ns())
-        if old and old.version == disk.uncopied(status, "secret"):  # this daemon may not have met the secret
-            return old
+        if old and old.version.gap == "secret" and old.version == disk.uncopied(status, "secret"):
+            return old  # this daemon may not have met the secret
+        return None
+
+    def _copied(self, folder: int, name: bytes, status: os.stat_result, stamp: int, old: Entry | None) -> Entry | None:
+        if stat.S_ISDIR(status.st_mode) or not is_before(status.st_ctime_ns, self._scan_began_ns):
+            stamp = UNSETTLED
         version, content = disk.read_in(folder, name, status, self._holds_secret)
         if version is None:
             return None
-        entry = Entry(version, stamp_of(status) if is_settled else UNSETTLED, self._end, len(content), status.st_ino)
+        entry = Entry(version, stamp, self._end, len(content), status.st_ino)
         if old and old.version.digest == version.digest and old.offset >= 0:
             entry.offset = old.offset
         else:
             self._end += self._copies.write(content)
-            if self._end > MOST_BYTES // 4 and not (self._is_weighed or self._scanned_ns):
+            if not self._is_weighed and self._end > MOST_BYTES // 4 and not self.was_scanned:
                 self._is_weighed = True  # only now, since it costs a call for each file
                 if self._survey().has_more_bytes_than(MOST_BYTES):
                     raise TooLarge
         return entry
 
-    def _set(self, parent: bytes, name: bytes, new: Entry | None, at_ns: int) -> None:
-        entries = self._folders[parent]
+    def _set(self, parent: bytes, entries: Entries, name: bytes, new: Entry | None, at_ns: int) -> None:
         old = entries.get(name)
         if new == old:
             return
-        self._unsaved.add(parent)
+        self._folders.unsaved.add(parent)
+        if old:
+            self._files, self._bytes = self._files - 1, self._bytes - old.size
         if new:
+            self._files, self._bytes = self._files + 1, self._bytes + new.size
             entries[name] = new
         else:
             del entries[name]
             self._linked.discard((parent, name))
-        self._files += bool(new) - bool(old)
-        self._bytes += (new.size if new else 0) - (old.size if old else 0)
         if self._files > MOST_FILES or self._bytes > MOST_BYTES:
             raise TooLarge
         before, after = old.version if old else None, new.version if new else None
@@ -308,7 +296,7 @@ class Tree:
             self.unkept_files |= {os.path.join(parent, name)}
         elif before and before.gap == "secret":
             self.unkept_files -= {os.path.join(parent, name)}
-        if name == b".gitignore" and self._scanned_ns:
+        if name == b".gitignore" and self.was_scanned:
             self._rules_changed = True
         if self._found is not None:
             self._places |= {entry.version.digest: entry for entry in (new, old) if entry}
@@ -317,10 +305,9 @@ class Tree:
 
     def _drop_all(self, folder: bytes, at_ns: int) -> None:
         if folder in self._folders:
-            for name in list(self._folders[folder]):
-                self._set(folder, name, None, at_ns)
+            for name in list(entries := self._folders[folder]):
+                self._set(folder, entries, name, None, at_ns)
             del self._folders[folder]
-            self._unsaved.add(folder)
 
     def _without_moves_in(self, found: list[Found], since_ns: int) -> list[Found]:
         """An older file that turns up was not made by anyone, and deleting it would leave it in neither place."""

@@ -11,7 +11,7 @@ from sessions.workspace.tree import TooLarge, Tree, copies_path
 
 MOST_COPIES_BYTES = 4 << 30
 OPEN_TREES = 8
-IDLE_TREE_S = 600
+TOO_LARGE_FOR_S = 600  # then it is measured again
 # A user has 128 inotify instances for all programs, so with many trees open only the large ones get one.
 MANY_TREES = 16
 WATCHED_AMONG_MANY_FROM = 1_000  # files
@@ -33,7 +33,8 @@ class Trees:
 
     @property
     def are_idle(self) -> bool:
-        return not (self._open or self._too_large)
+        """Whether another `tidy` would do nothing, unless they are used first."""
+        return not self._too_large
 
     def get(self, root: bytes) -> Tree | None:
         return self._open.get(root)
@@ -72,9 +73,9 @@ class Trees:
             self._too_large.add(root)
 
     def tidy(self, ledger: Ledger, busy: Collection[bytes]) -> None:
-        """Close the idle ones, and discard those that no session needs or that there is no room for."""
+        """Let them rest, close all but the latest, and discard those that no session needs or that there is no room for."""
         now = time.monotonic()
-        self._too_large = {root for root in self._too_large if now - self._used_at[root] < IDLE_TREE_S}
+        self._too_large = {root for root in self._too_large if now - self._used_at[root] < TOO_LARGE_FOR_S}
         used = {root for (root,) in ledger.run("SELECT DISTINCT root FROM tree_users")}
         roots = {root for (root,) in ledger.run("SELECT DISTINCT root FROM folders")} | self._open.keys()
         room = MOST_COPIES_BYTES
@@ -85,8 +86,10 @@ class Trees:
                 continue
             if room < 0 or root not in used or (root in self._open and self._open[root].is_wasteful):
                 self.discard(ledger, root)
-            elif rank >= OPEN_TREES or now - self._used_at.get(root, 0) > IDLE_TREE_S:
+            elif rank >= OPEN_TREES:
                 self._close(root)
+            elif root in self._open:
+                self._open[root].rest()
 
     def close(self) -> None:
         for root in list(self._open):

@@ -148,6 +148,19 @@ async def test_a_command_that_changes_nothing_needs_no_thread_and_hides_no_later
     assert sorted(picture(bench.work)) == [".gitignore", "a", "mine"]
 
 
+async def test_after_a_rest_only_what_was_touched_is_looked_at_and_all_can_be_undone(bench, monkeypatch):
+    make_repository(bench.work, {"a/1": "1", "a/2": "2", "b/deep/3": "3", "c/4": "4"})
+    await bench.turn("true")
+    await bench.checkpoints.work(EVERYWHERE, bench.checkpoints.tidy)
+    (bench.work / "a/1").write_text("mine")
+    before = picture(bench.work)
+    monkeypatch.delattr(disk, "names_in")
+    await bench.turn("rm -r b; echo turn | tee a/1 a/2")
+    monkeypatch.undo()
+    await bench.checkpoints.work(EVERYWHERE, bench.checkpoints.tidy)
+    assert await bench.undo() == [] and picture(bench.work) == before
+
+
 async def test_a_patch_that_is_too_large_shows_the_shallowest_files_and_names_the_rest(bench, monkeypatch):
     monkeypatch.setattr(patch, "MOST_PATCH_BYTES", 2000)
     await bench.turn("mkdir deep; for n in 1 2 3; do seq 200 > deep/$n; done; echo real > top")

@@ -1,0 +1,71 @@
+"""What a tree's last scan found in each folder: in the ledger, and in memory while it is in use. All of it blocks."""
+
+from collections.abc import Iterator
+
+import msgspec
+from msgspec import Struct
+
+from sessions.system.stamps import UNSETTLED
+from sessions.workspace.ledger import Ledger, encode
+from sessions.workspace.versions import Version
+
+
+class Entry(Struct, array_like=True, gc=False):
+    version: Version
+    stamp: int = UNSETTLED
+    offset: int = 0  # of its copy
+    size: int = 0
+    inode: int = 0
+
+
+Entries = dict[bytes, Entry]
+_decode = msgspec.msgpack.Decoder(Entries).decode
+
+
+class Listings:
+    """Whoever changes a folder's entries adds it to `unsaved`."""
+
+    def __init__(self, ledger: Ledger, root: bytes) -> None:
+        self._ledger, self._root = ledger, root
+        rows = ledger.run("SELECT path, entries FROM folders WHERE root = ?", root)
+        self._folders: dict[bytes, Entries | None] = {path: _decode(entries) for path, entries in rows}
+        self.unsaved: set[bytes] = set()
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self._folders)
+
+    def __len__(self) -> int:
+        return len(self._folders)
+
+    def __contains__(self, path: bytes) -> bool:
+        return path in self._folders
+
+    def __getitem__(self, path: bytes) -> Entries:
+        """A folder that is not known yet is added."""
+        entries = self._folders.get(path)
+        if entries is None:
+            if path in self._folders:
+                sql = "SELECT entries FROM folders WHERE root = ? AND path = ?"
+                entries = _decode(self._ledger.run(sql, self._root, path)[0][0])
+            else:
+                entries = {}
+                self.unsaved.add(path)
+            self._folders[path] = entries
+        return entries
+
+    def __delitem__(self, path: bytes) -> None:
+        del self._folders[path]
+        self.unsaved.add(path)
+
+    def save(self) -> None:
+        for path in self.unsaved:
+            if path in self._folders:
+                row = (self._root, path, encode(self._folders[path]))
+                self._ledger.run("INSERT OR REPLACE INTO folders VALUES (?, ?, ?)", *row)
+            else:
+                self._ledger.run("DELETE FROM folders WHERE root = ? AND path = ?", self._root, path)
+        self.unsaved.clear()
+
+    def unload(self) -> None:
+        """Give back the memory of those that are saved."""
+        self._folders |= dict.fromkeys(self._folders.keys() - self.unsaved)
