@@ -33,7 +33,7 @@ def breakage(path: str, before: bytes | None, after: bytes) -> str:
     if language is None or not before or max(len(before), len(after)) > MOST_BYTES:
         return ""
     parts = language.definition and _changed_definitions(language.definition, before, after)
-    if parts and not any(_problem(language.check, part) for part in parts):
+    if parts and len(parts[1]) < len(after) and not any(_problem(language.check, part) for part in parts):
         return ""
     problem = _problem(language.check, after)
     is_new = problem and not _problem(language.check, before)
@@ -44,9 +44,7 @@ def _changed_definitions(definition: re.Pattern[bytes], before: bytes, after: by
     """The definitions around the change, before and after it. Parsing these alone is ten times as fast."""
     same_head, same_tail = common_ends(before, after)
     starts = list(definition.finditer(before, 0, same_head))
-    if not starts:
-        return []
-    start, indent = starts[-1].start(), starts[-1][1]
+    start, indent = (starts[-1].start(), starts[-1][1]) if starts else (0, b"")
     later = definition.finditer(before, len(before) - same_tail)
     rest = next((len(before) - each.start() for each in later if len(each[1]) <= len(indent)), 0)
     opening = b"if 1:" if indent else b""
@@ -96,7 +94,7 @@ def _script(name: str, package: str, grammar: str) -> Language:
 PYTHON = Language(
     f"Python {sys.version_info.major}.{sys.version_info.minor}",
     _python,
-    re.compile(rb"\n\r?\n([ \t]*)(?:def |async def |class |@)"),
+    re.compile(rb"\n\r?\n([ \t]*)(?:def |async def |class |@|(?<=\n)\w+ = )"),
 )
 LANGUAGES = {
     suffix: language

@@ -6,6 +6,8 @@ from sessions.tools.files import syntax
 
 PYTHON = b'''import os
 
+LIMIT = (1, 2)
+
 
 class A:
     """Text."""
@@ -33,6 +35,9 @@ def four():
         pass
     finally:
         pass
+
+
+last = four()
 '''
 SCRIPT = b"""import x from "x";
 export function one(a) {
