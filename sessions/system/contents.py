@@ -1,5 +1,7 @@
 """Where two versions of a file differ, found at the speed of comparing memory."""
 
+SMALL_BYTES = 64 << 10  # work on this much takes less than handing it to a thread
+
 
 def common_ends(left: bytes, right: bytes) -> tuple[int, int]:
     """The lengths of the longest shared beginning, and of the longest shared ending after it."""

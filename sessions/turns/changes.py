@@ -9,6 +9,7 @@ import trio
 
 from protocol.events import Action, FileStat, TurnParked
 from protocol.methods import JobStatus
+from sessions.policy.secret_files import may_hold_secrets
 from sessions.services import Services
 from sessions.system.folders import is_within
 from sessions.turns.turn import Turn
@@ -96,9 +97,8 @@ class TurnChanges:
     async def after(self, action: Action) -> None:
         if spans := self._open.pop(action.id, None):
             with trio.CancelScope(shield=True):
-                if not spans[0].is_tree:
-                    secret_files = self._services.secret_files(self._turn.session.record.workspace)
-                    await secret_files.look((), os.fsdecode(spans[0].path))
+                if not spans[0].is_tree and may_hold_secrets(path := os.fsdecode(spans[0].path)):
+                    await self._services.secret_files(self._turn.session.record.workspace).look((), path)
                 await self._end(spans)
                 await self._follow_jobs()
 

@@ -11,6 +11,7 @@ from typing import TypeVar
 import structlog
 import trio
 
+from sessions.system.contents import SMALL_BYTES
 from sessions.system.git import GitError
 from sessions.workspace import disk
 from sessions.workspace.ledger import Ledger, decode_changes
@@ -131,6 +132,8 @@ class Checkpoints:
         try:
             if ledger := self._if_unchanged(span):
                 self._recorder.enter(ledger, span)
+            elif unsaved is None and (ledger := self._if_small(span)):
+                self._recorder.begin(span, unsaved, ledger)
             else:
                 await self.work(span.path, partial(self._recorder.begin, span, unsaved))
         except TROUBLE as error:
@@ -143,6 +146,8 @@ class Checkpoints:
             try:
                 if span in self._recorder.spans and (ledger := self._if_unchanged(span)):
                     self._recorder.leave(ledger, span)
+                elif ledger := self._if_small(span):
+                    self._recorder.end(span, ledger)
                 else:
                     await self.work(span.path, partial(self._recorder.end, span))
             except TROUBLE as error:
@@ -158,6 +163,15 @@ class Checkpoints:
             near = self._recorder.roots_near(span.path) | {span.path}
             return self._ledger if all(map(self._trees.skip_scan, near)) else None
         return None
+
+    def _if_small(self, span: Span) -> Ledger | None:
+        """The ledger, if no thread is at work and one small file is all there is: a hop would take as long as that."""
+        if span.is_tree or not self._locks.are_free or self._recorder.roots_near(span.path):
+            return None
+        with suppress(OSError):  # there is no such file, or none that can be read
+            if os.lstat(span.path).st_size > SMALL_BYTES:
+                return None
+        return self._ledger
 
     # Starting, upkeep and stopping
 

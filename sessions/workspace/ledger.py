@@ -32,7 +32,7 @@ CREATE TABLE steps (
 CREATE INDEX steps_by_session ON steps (session, seq);
 CREATE TABLE changes (
     step INTEGER NOT NULL REFERENCES steps ON DELETE CASCADE, path BLOB NOT NULL, change BLOB NOT NULL,
-    before BLOB, after BLOB, added INTEGER NOT NULL, removed INTEGER NOT NULL
+    before BLOB, after BLOB, added INTEGER NOT NULL, removed INTEGER NOT NULL  -- lines; -1 until someone asks
 );
 CREATE INDEX changes_by_step ON changes (step, path);
 
@@ -175,10 +175,19 @@ class Ledger:
     def counted_changes(self, session: str, seq: int | None) -> dict[int, list[tuple[Change, int, int]]]:
         """By step, for one turn or for all: each change with its added and removed lines."""
         counted: dict[int, list[tuple[Change, int, int]]] = {}
-        sql = """SELECT step, change, added, removed FROM steps JOIN changes ON step = number
+        sql = """SELECT changes.rowid, step, change, added, removed FROM steps JOIN changes ON step = number
             WHERE session = ? AND seq = coalesce(?, seq) ORDER BY changes.rowid"""
-        for step, change, added, removed in self.run(sql, session, seq):
-            counted.setdefault(step, []).append((_decode_change(change), added, removed))
+        news = []
+        for row, step, encoded, added, removed in self.run(sql, session, seq):
+            change = _decode_change(encoded)
+            if added < 0:
+                added, removed = self.count_lines(change)
+                news.append((added, removed, row, encoded))
+            counted.setdefault(step, []).append((change, added, removed))
+        if news:
+            with self.transaction():  # another thread may have put another change in a row's place
+                sql = "UPDATE changes SET added = ?, removed = ? WHERE rowid = ? AND change = ?"
+                self._connection.executemany(sql, news)
         return counted
 
     def contents_before(self, path: bytes, version: Version | None, most: int = 16) -> list[bytes]:
@@ -202,8 +211,8 @@ class Ledger:
                     change = Change(change.path, last.before, change.after, change.sure)
             if change.before != change.after:
                 digests = [version and version.digest for version in (change.before, change.after)]
-                row = (step, change.path, encode(change), *digests, *self.count_lines(change))
-                self.run("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
+                row = (step, change.path, encode(change), *digests)
+                self.run("INSERT INTO changes VALUES (?, ?, ?, ?, ?, -1, -1)", *row)
 
     def flip(self, step: UndoStep, changes: Sequence[Change], undone: int) -> None:
         self.run("DELETE FROM changes WHERE step = ?", step.number)

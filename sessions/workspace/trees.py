@@ -73,7 +73,7 @@ class Trees:
             self._too_large.add(root)
 
     def tidy(self, ledger: Ledger, busy: Collection[bytes]) -> None:
-        """Let them rest, close all but the latest, and discard those that no session needs or that there is no room for."""
+        """Let the latest rest, and close the others. Discard those that no session needs or that have no room."""
         now = time.monotonic()
         self._too_large = {root for root in self._too_large if now - self._used_at[root] < TOO_LARGE_FOR_S}
         used = {root for (root,) in ledger.run("SELECT DISTINCT root FROM tree_users")}

@@ -18,13 +18,13 @@ from protocol.content import ImageBlock
 from protocol.events import Action
 from sessions import images
 from sessions.policy.decision import Decision
+from sessions.system.contents import SMALL_BYTES
 from sessions.tools.files import disk, editing, listing, mismatch, names, syntax
 from sessions.tools.files.buffers import Buffers
 from sessions.tools.files.disk import Location, locate, worded
 from sessions.tools.files.staleness import CommandTimes, fingerprint
 from sessions.tools.function import HostFunction, Shown, ToolContext, ToolError, authorize, performing
 
-SMALL_BYTES = 64 << 10  # work on this much takes less than handing it to a thread
 DIFF_BYTES = 8 << 10
 APPROVAL_DIFF_BYTES = 256 << 10
 IMAGE_START = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a(?s:.{,2000}?)\0|RIFF(?s:....)WEBPVP8")

@@ -4,12 +4,13 @@ What the session last read or wrote of each file is stored as two digests, so it
 second leaves out layout: a formatter that the session ran has changed nothing that the model needs to read.
 """
 
-import hashlib
 import os
 import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from sessions.workspace.versions import digest_of
 
 LAYOUT = b" \t\r\n'\",;()"
 DIGEST_BYTES = 16
@@ -18,11 +19,15 @@ CLOCK_TICK = 0.01  # a file's times come from a clock that lags by up to this
 
 
 def fingerprint(content: bytes) -> bytes:
-    return _digest(content) + _digest(content.translate(None, LAYOUT))
+    return _digest(content) + _digest_of_words(content)
 
 
 def _digest(content: bytes) -> bytes:
-    return hashlib.sha256(content).digest()[:DIGEST_BYTES]
+    return digest_of(content)[:DIGEST_BYTES]
+
+
+def _digest_of_words(content: bytes) -> bytes:
+    return _digest(content.translate(None, LAYOUT))
 
 
 class CommandTimes:
@@ -39,9 +44,9 @@ class CommandTimes:
 
     def is_stale(self, path: str, seen: bytes | None, content: bytes) -> bool:
         """A file that the session has never read, so that `seen` is None, is not stale."""
-        if seen is None or seen == (current := fingerprint(content)):
+        if seen is None or seen[:DIGEST_BYTES] == _digest(content):
             return False
-        if seen[DIGEST_BYTES:] != current[DIGEST_BYTES:]:
+        if seen[DIGEST_BYTES:] != _digest_of_words(content):
             return True
         changed_at = os.lstat(path).st_mtime
         return not any(start <= changed_at <= end for start, end in tuple(self._spans))
