@@ -21,7 +21,7 @@ _COPIES = b"""
     const copy = (namespace) => Object.create(null, Object.getOwnPropertyDescriptors(namespace));
     const names = {__proto__: globalThis, JSON: copy(JSON), Reflect: copy(Reflect)};
 """
-_RUNTIME = ("json", "calls", "scope", "errors", "cell", "builtins", "save", "restore")
+_RUNTIME = ("json", "calls", "scope", "errors", "cell", "builtins", "reuse", "save", "restore")
 
 
 def load(js: QuickJS, glue: str, natives: dict[str, Callable[..., object]]) -> Callable[[str], Any]:

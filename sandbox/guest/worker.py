@@ -37,6 +37,7 @@ class Worker:
         self._memory = 0
         self._floor = 0  # the least limit under which the restored variables leave room for a cell
         self._slack = 0  # granted after running out, so that a cell can still run to free a full heap
+        self._kept = 0  # bytes of saved text that the guest holds on to
         self._args = ""
         self._js = QuickJS(self._should_stop)
         natives: dict[str, Callable[..., object]] = {
@@ -51,6 +52,7 @@ class Worker:
         self._declare, self._start, self._step = map(entry, ("declare", "start", "step"))
         self._answer, self._report, self._finish = map(entry, ("answer", "report", "finish"))
         self._save, self._restore = map(entry, ("save", "restore"))
+        self._note_cell, self._kept_bytes = map(entry, ("noteCell", "keptBytes"))
         self._js.context.gc()
         # A collection writes to every object, and so unshares the prelude: put off the first.
         self._js.gc_threshold = 4 * _MIB
@@ -76,8 +78,11 @@ class Worker:
             # Strings that shared their characters come back as copies, so what fitted before may not fit now.
             if (used := self._js.context.memory()["malloc_size"]) > self._memory // 2:
                 self._floor = used + _ROOM_AFTER_RESTORE
+        elif kind == wire.SNAPSHOT:
+            result = self._maintain(self._save)
+            self._kept = self._kept_bytes()
         else:
-            result = self._maintain(self._save if kind == wire.SNAPSHOT else self._variables)
+            result = self._maintain(self._variables)
         link.send(wire.DONE, number, result.encode())
         link.flush()
 
@@ -115,6 +120,8 @@ class Worker:
 
     def _run(self, cell: Cell, args: str) -> str:
         js = self._js
+        if self._kept:
+            self._note_cell(json.dumps(cell.code.decode() if len(cell.code) <= _MIB else None))
         try:
             if not cell.well_formed:
                 self._ask_engine(cell)
@@ -130,7 +137,7 @@ class Worker:
                 js.evaluate(cell.functions, files[1])
         except JSException as error:
             return _failure("syntax", error, cell)
-        js.context.set_memory_limit(max(self._memory, self._floor) + self._slack)
+        js.context.set_memory_limit(max(self._memory, self._floor) + self._slack + self._kept)
         self._stoppable = True
         self._start(body)
         if not self._event_loop():

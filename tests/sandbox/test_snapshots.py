@@ -1,12 +1,13 @@
 import json
 import os
+import random
 import signal
 
 import pytest
 import trio
 
 from sandbox.types import SandboxUnavailable
-from tests.sandbox.conftest import LIMITS, limits
+from tests.sandbox.conftest import LIMITS, Session, limits
 
 # Cells that make state, and what must hold of it before and after it is restored.
 KEPT = [
@@ -216,3 +217,76 @@ async def test_restoring_into_a_dead_worker_fails(js):
     os.kill(js.sandbox.pid, signal.SIGKILL)
     with pytest.raises(SandboxUnavailable):
         await js.sandbox.restore(b"{}", LIMITS)
+
+
+ROWS = "Array.from({length: 600}, (_, id) => ({id}))"
+# What is there beside `rows`, and a cell that changes `rows` without naming it.
+INDIRECT = [
+    ("const first = rows[0]", "first.id = 'changed'"),
+    ("const box = new Map([[1, {inner: rows}]])", "box.get(1).inner[0].id = 'changed'"),
+    ("function set() { rows[0].id = 'changed' } const call = {go: () => set()}", "call.go()"),
+    ("function once() { rows[0].id = 'changed' }", "once(); once = null"),
+    ("class A { field = rows[0].id = 'changed' } class B extends A {}", "new B"),
+    ("const closure = (row => () => { row.id = 'changed' })(rows[0])", "closure()"),
+    ("const key = {}, weak = new WeakMap([[key, rows[0]]])", "weak.get(key).id = 'changed'"),
+    ("const proxy = new Proxy(rows[0], {})", "proxy.id = 'changed'"),
+    ("const iterator = rows.values()", "iterator.next().value.id = 'changed'"),
+    ("Math.stash = rows[0]", "Math.stash.id = 'changed'; delete Math.stash"),
+    ("echo.stash = rows[0]", "echo.stash.id = 'changed'"),
+    ("String.prototype.go = () => { rows[0].id = 'changed' }", "''.go()"),
+    ("Object.setPrototypeOf(Math, {row: rows[0]})", "Math.row.id = 'changed'"),
+    ("const world = globalThis", "world['ro' + 'ws'][0].id = 'changed'"),
+    ("const run = eval", "run('ro' + 'ws')[0].id = 'changed'"),
+    ("function world() { return this }", "world()['ro' + 'ws'][0].id = 'changed'"),
+    ("", "(() => {}).constructor('return ro' + 'ws')()[0].id = 'changed'"),
+    ("", r"r\u006fws[0].id = 'changed'"),
+    ("const größe = rows", "größe\u00a0[0].id = 'changed'"),
+    ("const args = rows", "args[0].id = 'changed'"),
+]
+
+
+@pytest.mark.parametrize(("beside", "change"), INDIRECT)
+async def test_a_large_variable_is_saved_again_however_it_was_reached(js, beside, change):
+    await js.output(f"const rows = {ROWS}; {beside}")
+    await js.sandbox.snapshot(LIMITS)
+    await js.output(change)
+    await js.move()
+    assert await js.output("rows[0].id") == "changed"
+
+
+async def test_a_large_variable_that_no_cell_could_reach_is_not_read_again(js):
+    await js.output(f"const small = [new Date(0)], rows = [new Date(0), {ROWS}], later = {ROWS}")
+    await js.sandbox.snapshot(LIMITS)
+    await js.output("small.push(1); later.pop()")
+    # What is used again comes first in the heap.
+    assert json.loads(await js.sandbox.snapshot(LIMITS))["variables"]["rows"] == [0]
+
+
+@pytest.mark.parametrize("seed", range(5))
+async def test_saves_that_use_earlier_text_give_what_reading_everything_gives(js, server, seed):
+    dice, twin = random.Random(seed), Session(server)
+    picture = "{const ids = new Map; JSON.stringify([a, b, c, d, e], (_, v) => typeof v !== 'object' ? v :"
+    picture += " ids.get(v) ?? (ids.set(v, '#' + ids.size), v))}"
+    moves = [
+        f"X = {ROWS}",
+        "X = [{}, {}]",
+        "X = Y",
+        "X = [Y[0]]",
+        "X.push(Y)",
+        "X.push(Y[0])",
+        "X[0].n = N",
+        "X.length = 1",
+        "act = () => { X[0].n = N }",
+        "act()",
+        "count = N",
+    ]
+    await js.output(f"var a = {ROWS}, b = [{{}}], count = 0, c = {ROWS}, d = [{{}}], e = {ROWS}, act = () => 0")
+    for number in range(40):
+        names = dict(zip("XYN", [*dice.sample("abcde", 2), str(number)], strict=True))
+        await js.output(dice.choice(moves).translate(str.maketrans(names)) + "; 0")
+        snapshot = await js.sandbox.snapshot(LIMITS) if dice.random() < 0.8 or number % 20 == 19 else None
+        if number % 20 == 19:
+            await twin.start()
+            assert await twin.sandbox.restore(snapshot, LIMITS) == []
+            assert await twin.output(picture) == await js.output(picture) != ""
+            twin.sandbox.kill()

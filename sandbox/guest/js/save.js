@@ -53,6 +53,10 @@
   let ids; // object or symbol -> its place in the heap
   let found; // the same, in order
   let here; // the place of the node being written, from which its references count
+  let reused; // how many nodes come before those in `found`
+  let lowest; // of the places that the variable refers to
+  let builtins; // that it refers to
+  let code; // that can run through it
   let room;
   let steps = 0;
 
@@ -113,9 +117,9 @@
     if (type === "bigint") return `["bigint",${encode("" + value)}]`;
     let id = ids.get(value);
     if (id === undefined) {
-      if (found.length === MAX_OBJECTS) lose(`over the snapshot's limit of ${MAX_OBJECTS} objects`);
+      if (reused + found.length === MAX_OBJECTS) lose(`over the snapshot's limit of ${MAX_OBJECTS} objects`);
       ids.set(value, (id = found.push(value) - 1));
-    }
+    } else if (id < lowest) lowest = id;
     return "[" + (id - here) + "]";
   }
 
@@ -204,9 +208,17 @@
     }
   }
 
+  /** Each variable gets its own node for it, so that it does not tie them together. */
+  function builtinNode(value) {
+    builtins.push(value);
+    const path = pathOf.get(value);
+    if (path === undefined) return `["host",[${encode(lib.hostNames.get(value))}]]`;
+    if (!path.endsWith(".prototype")) code.push(path);
+    return `["builtin",[${encode(path)}]]`;
+  }
+
   function node(value) {
-    if (pathOf.has(value)) return `["builtin",[${encode(pathOf.get(value))}]]`;
-    if (lib.hostNames.has(value)) return `["host",[${encode(lib.hostNames.get(value))}]]`;
+    if (pathOf.has(value) || lib.hostNames.has(value)) return builtinNode(value);
     if (typeof value === "symbol")
       return `["Symbol",[${encode(value.description)},${Symbol.keyFor(value) !== undefined}]]`;
     if (proxies.has(value)) lose("a proxy");
@@ -223,6 +235,7 @@
     let kind = owner ? "prototype" : kindOf(value);
     let data = [owner];
     let keys;
+    if (kind === "Function") code.push(sourceOf(value));
     if (kind === "Function" && methods.has(value)) [kind, data] = ["method", [...methods.get(value), sourceOf(value)]];
     else if (kind === "Function") {
       const recipe = recipeOf(value);
@@ -249,25 +262,70 @@
     return json;
   }
 
-  /** Returns the variable's encoded value, and the new nodes that it reaches in pieces of text. */
-  function saveVariable(name) {
+  /** Its `value` is encoded, or the `id` of a node. `pieces` are the text of the new nodes that it reaches. */
+  function readVariable(name) {
     const property = describe(globalThis, name);
     if (!("value" in property)) lose("a getter");
-    let next = found.length;
+    const [start, roomBefore, pieces] = [found.length, room, []];
+    let next = start;
     here = 0;
     const value = measured(() => encode(property.value));
-    const pieces = next < found.length ? [next ? ",\n" : "\n"] : [];
-    const first = next;
+    const id = ids.get(property.value);
     const nextPiece = () => {
-      const nodes = next > first ? [""] : [];
+      const nodes = next > start ? [""] : [];
       for (const stop = room - PART; next < found.length && room > stop;) nodes.push(node(found[(here = next++)]));
       return nodes.join();
     };
     while (next < found.length) pieces.push(measured(nextPiece));
-    return [value, pieces];
+    return { name, value, id, pieces, start, end: next, lowest, code, bytes: roomBefore - room };
+  }
+
+  /** One that cannot be saved gets the reason as `lost`. */
+  function readOrLose(name) {
+    const [start, roomBefore] = [found.length, room];
+    [lowest, builtins, code] = [start, [], []];
+    try {
+      return readVariable(name);
+    } catch (error) {
+      if (error === STOPPED) throw error;
+      while (found.length > start) ids.delete(found.pop());
+      room = roomBefore;
+      const lost = error instanceof Lost ? error.reason : `could not be saved: ${error}`;
+      return { name, lost, code: [lib.UNKNOWN_CODE] };
+    } finally {
+      for (const builtin of builtins) ids.delete(builtin);
+    }
   }
 
   const send = (text) => lib.inParts(text, lib.sendPart);
+
+  function write() {
+    const [values, lost, read] = [new Map(), [], []];
+    let separator = "\n";
+    const add = ({ name, value, id, pieces }, shift) => {
+      if (pieces.length) {
+        [separator, ...pieces].forEach(send);
+        separator = ",\n";
+      }
+      values.set(name, id === undefined ? value : `[${id + shift}]`);
+    };
+    send(`{"version":${lib.SNAPSHOT_VERSION},"heap":[`);
+    const unchanged = lib.unchangedBlocks();
+    for (const block of unchanged) {
+      for (const variable of block.variables) add(variable, reused - block.start);
+      [reused, room] = [reused + block.end - block.start, room - block.bytes];
+    }
+    const names = lib.variableNames();
+    for (const name of names.filter((name) => !values.has(name))) {
+      const variable = readOrLose(name);
+      read.push(variable);
+      if (variable.lost) lost.push(`${quote(name)}:${quote(variable.lost)}`);
+      else add(variable, reused);
+    }
+    const saved = names.filter((name) => values.has(name)).map((name) => `${quote(name)}:${values.get(name)}`);
+    send(`\n],"variables":{\n${saved.join(",\n")}\n},"lost":{${lost.join()}}}`);
+    lib.keep(unchanged, read, found.length);
+  }
 
   return {
     /** The functions among the properties of a class and of its prototype, as [function, static]. */
@@ -280,27 +338,14 @@
       ),
     save() {
       // If this is interrupted the tables stay until the next time: freeing them would hold up the waiting cell.
-      [ids, found, recipesByText, room] = [new Map(), [], new Map(), MAX_SNAPSHOT];
-      const saved = [];
-      const lost = [];
-      send(`{"version":${lib.SNAPSHOT_VERSION},"heap":[`);
-      for (const name of lib.variableNames()) {
-        const [known, roomBefore] = [found.length, room];
-        let value, pieces;
-        try {
-          [value, pieces] = saveVariable(name);
-        } catch (error) {
-          if (error === STOPPED) return '{"kind":"cancelled","message":"The snapshot was abandoned"}';
-          while (found.length > known) ids.delete(found.pop());
-          room = roomBefore;
-          lost.push(`${quote(name)}:${quote(error instanceof Lost ? error.reason : `could not be saved: ${error}`)}`);
-          continue;
-        }
-        pieces.forEach(send);
-        saved.push(`${quote(name)}:${value}`);
+      [ids, found, recipesByText, room, reused] = [new Map(), [], new Map(), MAX_SNAPSHOT, 0];
+      try {
+        write();
+      } catch (error) {
+        if (error === STOPPED) return '{"kind":"cancelled","message":"The snapshot was abandoned"}';
+        throw error;
       }
-      send(`\n],"variables":{\n${saved.join(",\n")}\n},"lost":{${lost.join()}}}`);
-      ids = found = recipesByText = null;
+      ids = found = recipesByText = builtins = code = null;
       return "[]";
     },
   };

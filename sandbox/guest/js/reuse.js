@@ -1,0 +1,90 @@
+// Keeps the saved text of large variables, so that a save need not read those that no cell can have changed.
+//
+// A block is a stretch of a snapshot's heap that no reference enters or leaves, with the variables that own it.
+// Code can change a block only by naming one of its variables, or one of a block whose functions do that in turn.
+// Where that may not hold, no text is used again: see WILD and `builtinsHoldUserObjects`.
+({ describe, hostNames, isObject, pathOf }) => {
+  const FEWEST_NODES = 500; // fewer are read in a few milliseconds
+  const WORD = /[\p{ID_Continue}$\u200c\u200d]+|\\u/gu;
+  const WILD = ["globalThis", "this", "eval", "Function", "constructor", "\\u"]; // they reach what they do not name
+
+  let blocks = []; // of the last save, if it had a large one
+  let cells = []; // that have run since
+
+  /** What built-in objects refer to, apart from each other and the variables. */
+  function heldByBuiltins() {
+    const held = [];
+    for (const object of [...pathOf.keys(), ...hostNames.keys()].filter(isObject)) {
+      held.push(Object.getPrototypeOf(object));
+      for (const key of object === globalThis ? [] : Reflect.ownKeys(object)) {
+        const { value, get, set } = describe(object, key);
+        held.push(value ?? get, set);
+      }
+    }
+    return held.filter((value) => isObject(value) && !pathOf.has(value) && !hostNames.has(value));
+  }
+  const original = new Set(heldByBuiltins());
+  const builtinsHoldUserObjects = () => heldByBuiltins().some((value) => !original.has(value));
+
+  /** The blocks that the cells may have changed. */
+  function reached() {
+    const blockOf = new Map(blocks.flatMap((block) => block.variables.map(({ name }) => [name, block])));
+    const [found, code] = [new Set(), new Set(["args", ...cells])];
+    // Each cell's arguments replace a variable named `args`.
+    for (const text of code) {
+      const words = new Set(text.match(WORD));
+      if (WILD.some((word) => words.has(word))) return new Set(blocks);
+      for (const block of [...words].map((word) => blockOf.get(word))) {
+        if (!block || found.has(block)) continue;
+        found.add(block);
+        for (const variable of block.variables) for (const source of variable.code) code.add(source);
+      }
+    }
+    return found;
+  }
+
+  /** Join each variable to those from the first that it refers into. One without a node stands alone. */
+  function inBlocks(variables) {
+    const [joined, alone] = [[], []];
+    for (const { name, id, pieces, code, start, end, lowest, bytes } of variables) {
+      if (id === undefined) {
+        alone.push({ variables: [{ name, code }] });
+        continue;
+      }
+      joined.push({ variables: [{ name, id, pieces, code }], start, end, bytes });
+      const between = [];
+      while (joined.at(-1).start > lowest) between.push(joined.pop());
+      const block = joined.at(-1);
+      for (const other of between.reverse()) {
+        for (const variable of other.variables) block.variables.push(variable);
+        [block.end, block.bytes] = [other.end, block.bytes + other.bytes];
+      }
+    }
+    return [...joined, ...alone];
+  }
+
+  const isLarge = (block) => block.end - block.start >= FEWEST_NODES;
+  const withoutText = ({ variables }) => ({ variables: variables.map(({ name, code }) => ({ name, code })) });
+
+  return {
+    UNKNOWN_CODE: WILD[0],
+    /** The bytes, at most, that kept text takes. It is not the user's, so it does not count against their limit. */
+    keptBytes: () => blocks.reduce((sum, block) => sum + 2 * (block.bytes ?? 0), 0),
+    noteCell: (json) => void cells.push(JSON.parse(json) ?? WILD[0]),
+    /** The blocks whose text still holds. Their ids count from `start`. */
+    unchangedBlocks() {
+      const changed = blocks.length ? reached() : null;
+      return blocks.filter((block) => isLarge(block) && !changed.has(block));
+    },
+    /**
+     * After a whole save: the blocks that it used again, and the variables that it read. Each of those has the ids
+     * from `start` to `end`, refers to none below `lowest`, and holds or may hold the functions in `code`.
+     */
+    keep(reused, variables, nodes) {
+      const fresh = reused.length || nodes >= FEWEST_NODES ? inBlocks(variables) : [];
+      const isWorthIt = fresh.some(isLarge) ? !builtinsHoldUserObjects() : reused.length > 0;
+      blocks = isWorthIt ? [...reused, ...fresh.map((block) => (isLarge(block) ? block : withoutText(block)))] : [];
+      cells = [];
+    },
+  };
+};
