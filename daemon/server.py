@@ -19,7 +19,7 @@ from protocol.peer import Peer
 from protocol.turnstile import Turnstile
 
 ACCEPT_RETRY_S = 0.1
-SUBMISSIONS_PER_ROUND = 2  # each takes about 2 ms, with the start of its turn
+SUBMISSIONS_PER_ROUND = 1  # each takes several milliseconds, with the start of its turn
 LAST_DELIVERY_S = 1.0  # a client that does not read in this time catches up from the next daemon
 
 

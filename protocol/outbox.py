@@ -1,5 +1,8 @@
 """The sending half of a connection. Anyone may queue a message without waiting; one task writes."""
 
+import os
+from contextlib import suppress
+
 import trio
 
 CONGESTED_BYTES = 256 << 10
@@ -12,6 +15,7 @@ class Outbox:
         self._queued: list[bytes | memoryview] = []
         self._unsent_bytes = 0
         self._filled = trio.Event()
+        self._socket: trio.socket.SocketType | None = None  # while it is open and no write is under way
         self._sent = trio.lowlevel.ParkingLot()
 
     @property
@@ -28,12 +32,31 @@ class Outbox:
         while self._unsent_bytes > size:
             await self._sent.park()
 
+    def flush(self) -> None:
+        """Write what the socket takes now. Left to `run`, it would wait for the next round of the event loop."""
+        if self._socket and self._queued and not self.congested:  # or each call would copy a large batch
+            batch, written = b"".join(self._queued), 0
+            with suppress(OSError):  # it is full or broken, and `run` deals with both
+                written = os.write(self._socket.fileno(), batch)
+            self._queued = [memoryview(batch)[written:]] if written < len(batch) else []
+            self._note_sent(written)
+
     async def run(self, stream: trio.abc.SendStream) -> None:
-        while True:
-            await self._filled.wait()
-            self._filled = trio.Event()
-            batch = b"".join(self._queued)
-            self._queued.clear()
-            await stream.send_all(batch)
-            self._unsent_bytes -= len(batch)
-            self._sent.unpark_all()
+        socket = stream.socket if isinstance(stream, trio.SocketStream) else None
+        try:
+            while True:
+                self._socket = socket
+                await self._filled.wait()
+                self._filled = trio.Event()
+                self.flush()
+                if self._queued:
+                    batch = self._queued[0] if len(self._queued) == 1 else b"".join(self._queued)
+                    self._queued, self._socket = [], None
+                    await stream.send_all(batch)
+                    self._note_sent(len(batch))
+        finally:
+            self._socket = None
+
+    def _note_sent(self, size: int) -> None:
+        self._unsent_bytes -= size
+        self._sent.unpark_all()

@@ -234,6 +234,8 @@ class Peer:
         try:
             request, result = await dispatch_request(self._methods, context, create_request(message))
             answer(to_serializable(to_response(request, result)) if "id" in message else None)
+            if not self._unstarted:
+                self.outbox.flush()
         finally:
             self._in_flight -= 1
             if not self._in_flight:

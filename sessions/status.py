@@ -28,6 +28,7 @@ class StatusSampler:
         self._started = trio.current_time()
         self._memory: dict[int, int] = {}
         self._measured_at = float("-inf")
+        self._is_measuring = False
         self._measured_processes: set[int | None] = set()
         self._home_folders: dict[str, str] = {}
         self._homes_stamp: int | None = None
@@ -39,10 +40,12 @@ class StatusSampler:
         homes = await self._homes()
         environments = [entry.environment for entry in entries.all()]
         processes = {pid for each in environments for pid in (each.variables.pid, *each.toolbox.shell.pids())}
-        if processes != self._measured_processes or trio.current_time() - self._measured_at > MEMORY_FRESH_S:
-            self._memory = await self._cache.reaper.memory()
-            self._measured_at, self._measured_processes = trio.current_time(), processes
-            self._homes_stamp = UNSETTLED  # a home that was half made has its name by now
+        age = trio.current_time() - self._measured_at
+        if processes != self._measured_processes or age > 2 * MEMORY_FRESH_S:
+            await self._measure(processes)
+        elif age > MEMORY_FRESH_S and not self._is_measuring:  # a busy daemon takes many rounds of its loop for that
+            self._is_measuring = True
+            self._services.spawn(self._measure, processes)
         now = trio.current_time()
         return Status(
             pid=os.getpid(),
@@ -59,6 +62,14 @@ class StatusSampler:
             outstanding=entries.outstanding,
             environments=[self._describe(entry, now) for entry in entries.all()],
         )
+
+    async def _measure(self, processes: set[int | None]) -> None:
+        try:
+            self._memory = await self._cache.reaper.memory()
+        finally:
+            self._is_measuring = False
+        self._measured_at, self._measured_processes = trio.current_time(), processes
+        self._homes_stamp = UNSETTLED  # a home that was half made has its name by now
 
     async def _homes(self) -> list[PrivateHome]:
         stamp = stamp_to_keep(jail_folder(self._services.paths, "projects"))

@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 import trio
@@ -156,3 +157,23 @@ async def test_a_request_that_waits_at_its_turnstile_is_not_overtaken(nursery):
     await ours.send_eof()
     await peer.serve(theirs, None, lambda: False)
     assert started == list(range(30))
+
+
+async def test_answers_of_any_size_arrive_whole_and_in_order_through_a_socket_that_fills_up(nursery):
+    async def repeat(_context, params):
+        return "x" * params[0]
+
+    ours, theirs = map(trio.SocketStream, trio.socket.socketpair())
+    theirs.setsockopt(trio.socket.SOL_SOCKET, trio.socket.SO_SNDBUF, 4096)
+    dice, received = random.Random(1), bytearray()
+    sizes = [dice.choice([1, 3_000, 20_000, 400_000]) for _ in range(60)]
+    async with ours, theirs, trio.open_nursery() as serving:
+        serving.start_soon(Peer(method_table({"repeat": repeat}), nursery).serve, theirs, None, lambda: False)
+        for number, size in enumerate(sizes):
+            await ours.send_all(request("repeat", [size], id=number).encode() + b"\n")
+            if dice.random() < 0.7:
+                received += await ours.receive_some(dice.choice([10, 100_000]))
+        await ours.send_eof()
+        while received.count(b"\n") < len(sizes):
+            received += await ours.receive_some(1 << 20)
+    assert [len(json.loads(line)["result"]) for line in received.splitlines()] == sizes
