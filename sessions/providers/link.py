@@ -13,6 +13,7 @@ from sessions.system.importing import import_in_thread
 from sessions.system.outbound import Route, parse_proxy, tls_context
 
 READ_BYTES = 64 << 10
+WITH_HEAD_BYTES = 64 << 10
 WRITE_BYTES = 1 << 20  # so much is encrypted in about a millisecond
 
 
@@ -54,8 +55,8 @@ class Link:
 
     async def send(self, head: bytes, body: bytes) -> None:
         view = memoryview(body)
-        await self._write(head + view[:WRITE_BYTES])  # one write, since each lets other tasks run
-        for start in range(WRITE_BYTES, len(body), WRITE_BYTES):
+        await self._write(head + view[:WITH_HEAD_BYTES])  # each write lets other tasks run, but joining copies
+        for start in range(WITH_HEAD_BYTES, len(body), WRITE_BYTES):
             await self._write(view[start : start + WRITE_BYTES])
 
     async def receive(self) -> bytes | None:

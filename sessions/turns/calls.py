@@ -9,6 +9,7 @@ import trio
 
 from protocol import events
 from protocol.events import CallEnded, CallStarted, Failure, ToolCall
+from protocol.turnstile import Turnstile
 from sandbox.budget import Budget
 from sandbox.types import HostError
 from sessions.cache.environment import Environment
@@ -19,6 +20,7 @@ from sessions.turns.context import CallContext, TurnContext
 from sessions.turns.setup import TurnSetup
 
 EFFECTS = ("edit", "write", "sh")
+HOST_CALLS_PER_ROUND = 16
 LARGE_CHARACTERS = 1 << 20
 MOST_READS, READ_CHARACTERS = 50, 200  # that `call.ended` names
 MASKED = "This call was not run, because a credential in it had not been stored while it waited. Make it again."
@@ -133,6 +135,7 @@ class _CellHost:
         self._shared = shared
         self._environment = environment
         self._context = context
+        self._turnstile = Turnstile(HOST_CALLS_PER_ROUND)
         self.was_called = False
         self.reads: list[str] = []
 
@@ -141,6 +144,7 @@ class _CellHost:
         return self._context.budget
 
     async def call(self, name: str, args: list[Any]) -> Any:
+        await self._turnstile.wait()
         self._shared.turn.check_fence()
         try:
             with self._shared.expecting_effect() if name in EFFECTS else nullcontext():

@@ -8,9 +8,9 @@ import filecmp
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import groupby
+from itertools import filterfalse, groupby
 
 import msgspec
 from msgspec import Struct
@@ -139,11 +139,11 @@ class Work:
         self._bases = {name: decode(base) for name, base in ledger.run(sql, worktree.path)}
         self.checkout = worktree.checkout
         self.changes: list[Change] = []
-        for name in sorted({*self._bases, *_files(worktree.path)}) if os.path.isdir(worktree.path) else ():
+        if not os.path.isdir(worktree.path):
+            return
+        untouched = set(self._untouched())
+        for name in sorted({*self._bases, *_files(worktree.path, untouched)} - untouched):
             base, own, original = self._bases.get(name, Base(None)), *self._both(name)
-            with suppress(*disk.ABSENT):
-                if stamp_of(os.lstat(own)) == base.stamp:
-                    continue
             now = disk.read(own, holds_secret)[0]
             change = Change(original, base.version, None if now and now.is_folder else now)
             if change.before != change.after and not (change.gap and _are_same(own, original)):
@@ -177,6 +177,15 @@ class Work:
             name = os.path.relpath(path, self.checkout)
             self._ledger.run(f"DELETE FROM bases WHERE rowid = ({newest})", self._worktree.path, name)
 
+    def _untouched(self) -> Iterator[bytes]:
+        with opened_folder(self._worktree.path) as root:
+            for name, base in self._bases.items():
+                try:
+                    if stamp_of(os.lstat(name, dir_fd=root)) == base.stamp:
+                        yield name
+                except disk.ABSENT:
+                    continue
+
     def _both(self, name: bytes) -> tuple[bytes, bytes]:
         return os.path.join(self._worktree.path, name), os.path.join(self._worktree.checkout, name)
 
@@ -192,7 +201,7 @@ def _save_base(ledger: Ledger, worktree: Worktree, step: int | None, name: bytes
     ledger.run("INSERT INTO bases VALUES (?, ?, ?, ?, ?)", worktree.path, step, name, encode(base), kept)
 
 
-def _files(root: bytes) -> Iterator[bytes]:
+def _files(root: bytes, but: Container[bytes] = ()) -> Iterator[bytes]:
     """All that git does not ignore, in submodules and inner repositories too."""
     try:
         if not os.path.lexists(os.path.join(root, b".git")):
@@ -200,7 +209,7 @@ def _files(root: bytes) -> Iterator[bytes]:
         names = list(dict.fromkeys(listed(root, "--cached", "--others", "--exclude-standard")))
     except GitError:  # a submodule's copy, or a repository that was damaged or deleted
         names = [name for name in os.listdir(root) if name != b".git"]
-    for name in names:
+    for name in filterfalse(but.__contains__, names):
         if os.path.isdir(path := os.path.join(root, name)) and not os.path.islink(path):
             yield from (os.path.join(name, inner) for inner in _files(path))
         elif not disk.is_staged(os.path.basename(name)):
