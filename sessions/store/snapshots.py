@@ -7,12 +7,12 @@ A small snapshot is stored in its version. A large one is a list of chunks, name
 versions and sessions, so a save writes only what changed. A chunk goes with its last holder, by a trigger.
 """
 
+import hashlib
 import zlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import trio
-from blake3 import blake3
 
 from sessions.store.chunking import chunks
 from sessions.store.database import Database, Statement
@@ -165,7 +165,7 @@ def _batches(digests: list[bytes]) -> Iterator[list[bytes]]:
 def _pack(snapshot: bytes, held: dict[bytes, int]) -> tuple[bytes, dict[bytes, bytes]]:
     digests, fresh = [], {}
     for chunk in chunks(snapshot):
-        digests.append(digest := blake3(chunk).digest(DIGEST_BYTES))
+        digests.append(digest := hashlib.sha256(chunk).digest()[:DIGEST_BYTES])
         if digest not in held and digest not in fresh:
             fresh[digest] = zlib.compress(chunk, 1)
     return b"".join(digests), fresh

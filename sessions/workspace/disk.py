@@ -32,7 +32,11 @@ def uncopied(status: os.stat_result, gap: Gap) -> Version:
 
 
 def read_in(
-    folder: int, name: bytes, status: os.stat_result, holds_secret: HoldsSecret
+    folder: int,
+    name: bytes,
+    status: os.stat_result,
+    holds_secret: HoldsSecret,
+    digest: Callable[[bytes], bytes] = digest_of,
 ) -> tuple[Version | None, bytes]:
     """The version and its content. A socket, pipe or device counts as nothing."""
     mode = status.st_mode
@@ -59,7 +63,7 @@ def read_in(
         return uncopied(status, "unreadable"), b""
     if holds_secret(content):
         return uncopied(status, "secret"), b""
-    return Version(mode, digest_of(content)), content
+    return Version(mode, digest(content)), content
 
 
 def read(path: bytes, holds_secret: HoldsSecret) -> tuple[Version | None, bytes]:

@@ -4,11 +4,14 @@ Invariants:
 1. A scan reports what differs from the scan before. Its caller records that and calls `save` in one transaction.
 2. The copies are in one file that only grows, and is not synced. Each is checked against its digest when it is read.
 3. While changes count, a folder stays ignored or not as it was. So a changed .gitignore neither creates nor deletes.
+4. A file that is only being copied gets a checksum in place of its digest, which would be a fifth of the work. It gets
+   its digest from the copy before it is compared or reported.
 """
 
 import os
 import stat
 import time
+import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
@@ -30,6 +33,7 @@ MOST_BYTES = 1 << 30
 BLOCK_BYTES = 1 << 20
 LONGEST_SECRET = 8 << 10
 SLACK_BYTES = 16 << 20
+CHECKSUM_BYTES = 4
 
 
 class TooLarge(Exception):
@@ -45,6 +49,10 @@ class Found(Struct, gc=False):
 
 def copies_path(folder: str, root: bytes) -> str:
     return os.path.join(folder, digest_of(root).hex()[:32] + ".copies")
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(CHECKSUM_BYTES)
 
 
 def _inode_of(path: bytes) -> int:
@@ -142,8 +150,20 @@ class Tree:
     def load(self, version: Version) -> bytes | None:
         """The content of what the last scan reported, even with a secret learnt since: it may be the only copy."""
         entry = self._places[version.digest]
-        content = os.pread(self._copies.fileno(), entry.size, max(entry.offset, 0))
-        return content if digest_of(content) == version.digest else None
+        return content if digest_of(content := self._copy_of(entry)) == version.digest else None
+
+    def _copy_of(self, entry: Entry) -> bytes:
+        self._copies.flush()
+        return os.pread(self._copies.fileno(), entry.size, max(entry.offset, 0))
+
+    def _give_digest(self, entry: Entry, now: bytes | None = None) -> None:
+        """If a power cut took its copy, what the file holds `now` may stand in."""
+        mode, checksum = entry.version.mode, entry.version.digest
+        if len(checksum) == CHECKSUM_BYTES and not entry.version.gap:
+            if _checksum(copy := self._copy_of(entry)) == checksum:
+                entry.version = Version(mode, digest_of(copy))
+            elif now is not None and _checksum(now) == checksum:
+                entry.version, entry.offset = Version(mode, digest_of(now)), -1
 
     def _take_stock(self, path: bytes, entries: Entries) -> None:
         self._files += len(entries)
@@ -258,9 +278,12 @@ class Tree:
     def _copied(self, folder: int, name: bytes, status: os.stat_result, stamp: int, old: Entry | None) -> Entry | None:
         if stat.S_ISDIR(status.st_mode) or not is_before(status.st_ctime_ns, self._scan_began_ns):
             stamp = UNSETTLED
-        version, content = disk.read_in(folder, name, status, self._holds_secret)
+        digest = _checksum if old is None and self._found is None else digest_of
+        version, content = disk.read_in(folder, name, status, self._holds_secret, digest)
         if version is None:
             return None
+        if old:
+            self._give_digest(old, content)
         entry = Entry(version, stamp, self._end, len(content), status.st_ino)
         if old and old.version.digest == version.digest and old.offset >= 0:
             entry.offset = old.offset
@@ -278,6 +301,8 @@ class Tree:
             return
         self._folders.unsaved.add(parent)
         if old:
+            if self._found is not None:
+                self._give_digest(old)
             self._files, self._bytes = self._files - 1, self._bytes - old.size
         if new:
             self._files, self._bytes = self._files + 1, self._bytes + new.size

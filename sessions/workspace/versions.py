@@ -1,11 +1,11 @@
 """What stands at a path at one moment, and a change from one such version to another."""
 
+import hashlib
 import stat
 from collections import Counter
 from io import BytesIO
 from typing import Literal
 
-from blake3 import blake3
 from msgspec import Struct
 
 from sessions.system.contents import common_ends
@@ -65,7 +65,7 @@ class Change(Struct, frozen=True, array_like=True, gc=False):
 
 
 def digest_of(content: bytes) -> bytes:
-    return blake3(content).digest()  # three times as fast as SHA-256 where the processor has no help for that
+    return hashlib.sha256(content).digest()
 
 
 def shown(path: bytes) -> str:

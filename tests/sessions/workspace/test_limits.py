@@ -10,6 +10,7 @@ import trio
 import trio.testing
 
 from sessions.secrets import Secrets
+from sessions.system.stamps import UNSETTLED, stamp_to_keep
 from sessions.workspace import checkpoints, disk, patch, tree
 from sessions.workspace.checkpoints import Checkpoints, Refusal, Uncovered
 from sessions.workspace.path_locks import EVERYWHERE
@@ -159,6 +160,24 @@ async def test_after_a_rest_only_what_was_touched_is_looked_at_and_all_can_be_un
     monkeypatch.undo()
     await bench.checkpoints.work(EVERYWHERE, bench.checkpoints.tidy)
     assert await bench.undo() == [] and picture(bench.work) == before
+
+
+@pytest.mark.parametrize("damage", [lambda copies: b"", lambda copies: bytes(len(copies))], ids=["cut", "zeroed"])
+async def test_a_damaged_copy_is_never_restored_and_touches_no_other_file(bench, damage):
+    make_repository(bench.work, {"deleted": "one", "changed": "two", "touched": "three", "other": "four"})
+    while UNSETTLED in (stamp_to_keep(str(path)) for path in bench.work.iterdir()):  # or they would be copied again
+        await trio.sleep(0.005)
+    await bench.turn("true")
+    [copies] = bench.folder.glob("*.copies")
+    copies.write_bytes(damage(copies.read_bytes()))
+    await bench.turn("rm deleted; echo new | tee changed made; touch touched")
+    assert sorted(await bench.undo()) == [
+        f"{name} was left as it is: the copy is gone" for name in ("changed", "deleted")
+    ]
+    await bench.turn("rm touched")
+    await bench.undo()
+    assert sorted(picture(bench.work)) == ["changed", "other", "touched"]
+    assert (bench.work / "touched").read_text() == "three"
 
 
 async def test_a_patch_that_is_too_large_shows_the_shallowest_files_and_names_the_rest(bench, monkeypatch):
