@@ -24,7 +24,7 @@ def provider():
 @pytest.fixture
 def turnd(provider):
     """A home that is configured for `provider`. The daemon starts at `start()`, `connect()` or a command."""
-    instance = Turnd(provider)
+    instance = Turnd(provider, forks=True)
     yield instance
     instance.close()
     assert provider.rejections == []

@@ -174,6 +174,6 @@ async def test_answers_of_any_size_arrive_whole_and_in_order_through_a_socket_th
             if dice.random() < 0.7:
                 received += await ours.receive_some(dice.choice([10, 100_000]))
         await ours.send_eof()
-        while received.count(b"\n") < len(sizes):
+        while len(received) < sum(sizes) or received.count(b"\n") < len(sizes):
             received += await ours.receive_some(1 << 20)
     assert [len(json.loads(line)["result"]) for line in received.splitlines()] == sizes

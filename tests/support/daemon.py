@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from tests.support.client import PATIENCE_S, Connection, until
+from tests.support.forked import Forked
 
 EXECUTABLE = str(Path(sys.executable).with_name("turnd"))
 
@@ -25,7 +26,8 @@ def is_running(pid):
 
 
 class Turnd:
-    def __init__(self, provider, executable=EXECUTABLE):
+    def __init__(self, provider, executable=EXECUTABLE, forks=False):
+        """With `forks`, `start` spares the daemon its imports, unless the test has changed its environment."""
         self._executable = executable
         self.root = Path(tempfile.mkdtemp(prefix="turnd-")).resolve()  # short, for the sake of the socket's path
         self.home = self.root / "turnd"
@@ -41,8 +43,9 @@ class Turnd:
             "LANG": "C.UTF-8",
             "OLLAMA_HOST": f"127.0.0.1:{provider.port}",  # or listing the models would ask a real one
         }
+        self._forks_with = dict(self.env) if forks else None
         self.process = None
-        self._connections = []
+        self._connections, self._forked = [], []
         self.configure()
 
     def configure(self, tables="", top="", **provider):
@@ -54,10 +57,13 @@ class Turnd:
         (self.home / "extensions" / f"{name}.py").write_text(source)
 
     def start(self, *args, env=None):
+        argv, env = [self._executable, "serve", *map(str, args)], self.env | (env or {})
         with open(self.root / "stderr", "ab") as stderr:
-            self.process = subprocess.Popen(
-                [self._executable, "serve", *args], env=self.env | (env or {}), stdin=subprocess.DEVNULL, stderr=stderr
-            )
+            if env == self._forks_with:
+                self.process = Forked(argv, env, stderr.name)
+                self._forked.append(self.process)
+            else:
+                self.process = subprocess.Popen(argv, env=env, stdin=subprocess.DEVNULL, stderr=stderr)
 
         def answers():
             assert self.process.poll() is None, (self.root / "stderr").read_text()
@@ -131,7 +137,8 @@ class Turnd:
         shutil.rmtree(self.root, ignore_errors=True)
 
     def _own_processes(self):
+        forked = {each.pid for each in self._forked if each.poll() is None}  # /proc has their parent's environment
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                if process.environ().get("TURND_HOME") == str(self.home):
+                if process.pid in forked or process.environ().get("TURND_HOME") == str(self.home):
                     yield from (process, *process.children(recursive=True))
