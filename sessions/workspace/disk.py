@@ -14,6 +14,9 @@ from sessions.workspace.versions import LARGEST_FILE, Gap, Version, digest_of
 
 STAGED = b".turnd-restoring.tmp"
 ABSENT = (FileNotFoundError, NotADirectoryError)
+READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+READ_UNNOTICED = READ | os.O_NOATIME  # or the first read of each file writes its inode; only the owner may ask for it
+_USER = os.geteuid()
 
 HoldsSecret = Callable[[bytes], bool]
 
@@ -46,7 +49,7 @@ def read_in(
         return uncopied(status, "large"), b""
     try:
         if stat.S_ISREG(mode):
-            file = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+            file = os.open(name, READ_UNNOTICED if status.st_uid == _USER else READ, dir_fd=folder)
             try:
                 content = os.read(file, status.st_size + 1)
                 while len(content) < status.st_size and (more := os.read(file, status.st_size)):
@@ -120,7 +123,7 @@ def copy(source: int, target: int, name: bytes) -> bool:
             os.symlink(os.readlink(name, dir_fd=source), name, dir_fd=target)
         elif stat.S_ISREG(status.st_mode):
             with (
-                FileIO(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=source)) as old,
+                FileIO(os.open(name, READ, dir_fd=source)) as old,
                 FileIO(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=target), "w") as new,
             ):
                 while os.sendfile(new.fileno(), old.fileno(), None, 1 << 30):
