@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.rig import Rig, median_ms
+from benchmarks.rig import Rig, median_ms, text
 
 SOURCE = Path(os.__file__).read_bytes()
 MEAN_FILE_BYTES = 4_000
@@ -62,12 +62,13 @@ def measure(files):
         report(f"undo of {min(files, 1000):,} deleted files", lambda: rig.wire.call("_turnd/undo", sessionId=session))
         print(f"  on disk: {rig.wire.call('_turnd/status')['checkpointBytes'] / 2**20:.0f} MiB")
 
-        rig.stop()
-        rig.start()
-        rig.wire.call("_turnd/attach", sessionId=session)
-        rig.wire.turn(session, code="1")
-        time.sleep(0.2)  # for the work of the start
-        report("first command after a restart", lambda: run("true"))
+        for what, prompt in (("a restart", None), ("a restart and a reply of 2 s", "SAY 100 20")):
+            rig.stop()
+            rig.start()
+            rig.wire.call("_turnd/attach", sessionId=session)
+            rig.wire.turn(session, code="1")
+            rig.wire.turn(session, prompt=text(prompt)) if prompt else time.sleep(0.2)  # for the work of the start
+            report(f"first command after {what}", lambda: run("true"))
         apart = {"cwd": str(rig.workspace), "session": "apart", "create": True, "worktree": True}
         report("new worktree", lambda: apart.update(rig.wire.call("_turnd/open", **apart)["session"]))
         (Path(apart["workspace"]) / "new").write_text("new\n")

@@ -42,7 +42,7 @@ class Origins:
         return file
 
     def describe(self, file: str, source: str) -> str:
-        """JSON: {lost} with a reason, or {source, strict}, for a class with {methods, private} too."""
+        """JSON: {lost} with a reason, or {source, strict, inBlock}, for a class with {methods, private} too."""
         if file not in self._parsed:
             self._parsed[file] = _Script(self._scripts.get(file, b""))
         script = self._parsed[file]
@@ -63,6 +63,7 @@ class _Script:
 
     def __init__(self, source: bytes) -> None:
         self.source = source
+        self.has_block_functions = syntax.GLOBAL in source
         self._scopes: dict[Node, tuple[frozenset[bytes], bool]] = {}
         self._by_hash: dict[int, list[Node]] = {}
         for node in syntax.callables(syntax.parse(source)):
@@ -117,7 +118,8 @@ def _recipe(script: _Script, node: Node) -> dict[str, object]:
     source = syntax.splice(script.source, edits, node.start_byte, syntax.end(node)).decode()
     if node.type == "method_definition":
         recipe["method"] = True
-    return {"source": source, "strict": strict, **recipe}
+    # A function of a block goes on calling its neighbours after their globals have been replaced.
+    return {"source": source, "strict": strict, "inBlock": script.has_block_functions, **recipe}
 
 
 def _strip_class(node: Node) -> tuple[list[Edit], dict[str, object]]:

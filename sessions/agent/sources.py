@@ -1,9 +1,10 @@
 """Reads the user's Markdown files, and can tell later whether reading them again would give anything new."""
 
 import os
+import re
 from collections.abc import Iterator
 
-from sessions.policy.secret_files import may_hold_secrets
+from sessions.policy.secret_files import CANDIDATE
 from sessions.settings.errors import SettingsError
 from sessions.settings.files import read_file
 from sessions.system.folders import is_within
@@ -71,7 +72,7 @@ class Sources:
         real = os.path.realpath(path)
         if within is not None and (not is_within(real, within) or is_within(real, os.path.join(within, ".git"))):
             raise Unusable("it is, or links to, a file outside the project")
-        if may_hold_secrets(real):
+        if re.fullmatch(CANDIDATE, os.path.basename(real)):
             raise Unusable("it is, or links to, a file that is named like one with secrets")
         try:
             text = (read_file(path) or b"").decode("utf-8-sig")

@@ -40,11 +40,6 @@ SWEEP_SHARE = 0.05
 Stamp = int | None
 
 
-def may_hold_secrets(path: str) -> bool:
-    """By its name."""
-    return bool(re.fullmatch(CANDIDATE, os.path.basename(path))) or path.endswith("/.git/config")
-
-
 class SecretFiles:
     """Shared by the sessions of a workspace. It does nothing until its first look."""
 

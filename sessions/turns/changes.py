@@ -9,7 +9,6 @@ import trio
 
 from protocol.events import Action, FileStat, TurnParked
 from protocol.methods import JobStatus
-from sessions.policy.secret_files import may_hold_secrets
 from sessions.services import Services
 from sessions.system.folders import is_within
 from sessions.turns.turn import Turn
@@ -74,6 +73,16 @@ class TurnChanges:
         self._checkpoints.carried_on.add(self.owner)
         self._services.spawn(self._settle_when_ended)
 
+    def warm(self) -> None:
+        """While the model thinks, do the slow part of the checkpoint for a command that may come."""
+
+        async def prepare() -> None:
+            await learn_secrets(self._services, self._root)
+            await self._checkpoints.warm(self._root)
+
+        if self._checkpoints.is_cold(self._root):
+            self._services.spawn(prepare)
+
     async def before(self, action: Action | None, unsaved: bytes | None, writable: Sequence[str] = ()) -> None:
         await self._take_up_jobs()
         if action is None:  # a job is about to be stopped, so it did not run to its end
@@ -97,8 +106,9 @@ class TurnChanges:
     async def after(self, action: Action) -> None:
         if spans := self._open.pop(action.id, None):
             with trio.CancelScope(shield=True):
-                if not spans[0].is_tree and may_hold_secrets(path := os.fsdecode(spans[0].path)):
-                    await self._services.secret_files(self._turn.session.record.workspace).look((), path)
+                if not spans[0].is_tree:
+                    secret_files = self._services.secret_files(self._turn.session.record.workspace)
+                    await secret_files.look((), os.fsdecode(spans[0].path))
                 await self._end(spans)
                 await self._follow_jobs()
 

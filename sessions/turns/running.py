@@ -102,6 +102,7 @@ class RunningTurn:
             return TurnEnded("failed" if ended.error else "completed", ended.error)
 
         services.forks.warm()  # it starts while the model thinks
+        changes.warm()
         name = queued.model or session.model(settings, context.environ)
         if name is None:
             raise ProviderError(NO_PROVIDER, "config")

@@ -13,7 +13,7 @@ import trio
 
 from sessions.system.contents import SMALL_BYTES
 from sessions.system.git import GitError
-from sessions.workspace import disk
+from sessions.workspace import disk, worktrees
 from sessions.workspace.ledger import Ledger, decode_changes
 from sessions.workspace.path_locks import EVERYWHERE, PathLocks
 from sessions.workspace.recorder import HEARTBEAT_S, TROUBLE, Recorder, left_open
@@ -121,6 +121,18 @@ class Checkpoints:
         except (*TROUBLE, GitError) as error:
             raise Refusal(str(error)) from None
 
+    def is_cold(self, root: bytes) -> bool:
+        """Whether the next command there would wait while all of a large tree is checked against its copy."""
+        return self._trees.is_large_and_closed(root)
+
+    async def warm(self, root: bytes) -> None:
+        try:
+            await self.work(root, partial(self._recorder.prepare_tree, root))
+        except TROUBLE as error:  # a command will meet it again, and tell the user
+            structlog.get_logger().warning("a checkpoint could not be prepared", error=str(error))
+        finally:
+            self._start_upkeep()
+
     # Spans
 
     async def begin(self, span: Span, unsaved: bytes | None = None) -> None:
@@ -167,6 +179,8 @@ class Checkpoints:
     def _if_small(self, span: Span) -> Ledger | None:
         """The ledger, if no thread is at work and one small file is all there is: a hop would take as long as that."""
         if span.is_tree or not self._locks.are_free or self._recorder.roots_near(span.path):
+            return None
+        if self._ledger and worktrees.find(self._ledger, span.path):  # the checkout's file may have to be read too
             return None
         with suppress(OSError):  # there is no such file, or none that can be read
             if os.lstat(span.path).st_size > SMALL_BYTES:
@@ -218,14 +232,14 @@ class Checkpoints:
         self._is_beating = False
 
     async def _keep_tidy(self) -> None:
-        """It ends once nothing is under way, so an idle daemon does not wake."""
+        """It ends once no tree is open, so an idle daemon does not wake."""
         while self._is_tidying:
             await trio.sleep(TIDY_EVERY_S)
             try:
                 await self.work(EVERYWHERE, self.tidy)
             except TROUBLE as error:
                 structlog.get_logger().warning("checkpoints could not be tidied", error=str(error))
-            self._is_tidying = bool(self._recorder.spans) or not self._trees.are_idle
+            self._is_tidying = not self._trees.are_idle
 
     def tidy(self, ledger: Ledger) -> None:
         """A job that works EVERYWHERE: let go of idle trees, and keep within the disk limits."""

@@ -1,4 +1,4 @@
-"""What a tree's last scan found in each folder: in the ledger, and in memory while it is in use. All of it blocks."""
+"""What a tree's last scan found in each folder, kept in step with the ledger. All of it blocks."""
 
 from collections.abc import Iterator
 
@@ -28,7 +28,7 @@ class Listings:
     def __init__(self, ledger: Ledger, root: bytes) -> None:
         self._ledger, self._root = ledger, root
         rows = ledger.run("SELECT path, entries FROM folders WHERE root = ?", root)
-        self._folders: dict[bytes, Entries | None] = {path: _decode(entries) for path, entries in rows}
+        self._folders: dict[bytes, Entries] = {path: _decode(entries) for path, entries in rows}
         self.unsaved: set[bytes] = set()
 
     def __iter__(self) -> Iterator[bytes]:
@@ -42,16 +42,9 @@ class Listings:
 
     def __getitem__(self, path: bytes) -> Entries:
         """A folder that is not known yet is added."""
-        entries = self._folders.get(path)
-        if entries is None:
-            if path in self._folders:
-                sql = "SELECT entries FROM folders WHERE root = ? AND path = ?"
-                entries = _decode(self._ledger.run(sql, self._root, path)[0][0])
-            else:
-                entries = {}
-                self.unsaved.add(path)
-            self._folders[path] = entries
-        return entries
+        if path not in self._folders:
+            self.unsaved.add(path)
+        return self._folders.setdefault(path, {})
 
     def __delitem__(self, path: bytes) -> None:
         del self._folders[path]
@@ -65,7 +58,3 @@ class Listings:
             else:
                 self._ledger.run("DELETE FROM folders WHERE root = ? AND path = ?", self._root, path)
         self.unsaved.clear()
-
-    def unload(self) -> None:
-        """Give back the memory of those that are saved."""
-        self._folders |= dict.fromkeys(self._folders.keys() - self.unsaved)

@@ -55,7 +55,7 @@ class Recorder:
         try:
             self.scan_near(ledger, span.path)
             if span.is_tree:
-                self._prepare_tree(ledger, span)
+                self.prepare_tree(span.path, ledger)
             else:
                 self._read_before(ledger, span, unsaved)
         except TROUBLE as error:
@@ -74,10 +74,10 @@ class Recorder:
         span.number = ledger.insert("INSERT INTO spans VALUES (NULL, ?, ?)", encode(span), kept and kept.digest)
         self.spans.append(span)
 
-    def _prepare_tree(self, ledger: Ledger, span: Span) -> None:
-        if span.path not in self.busy_roots():
-            self._trees.prepare(ledger, span.path)
-            self._scan(ledger, span.path, ())
+    def prepare_tree(self, root: bytes, ledger: Ledger) -> None:
+        if root not in self.busy_roots():
+            self._trees.prepare(ledger, root)
+            self._scan(ledger, root, ())
 
     def _read_before(self, ledger: Ledger, span: Span, unsaved: bytes | None) -> None:
         span.before, content = disk.read(span.path, self._holds_secret)

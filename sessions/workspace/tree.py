@@ -142,11 +142,6 @@ class Tree:
     def save(self) -> None:
         self._folders.save()
 
-    def rest(self) -> None:
-        """Keep little more than the watch, so that a scan after a long pause still looks only at what was touched."""
-        self._folders.unload()
-        self._places, self._old_inodes = {}, set()
-
     def load(self, version: Version) -> bytes | None:
         """The content of what the last scan reported, even with a secret learnt since: it may be the only copy."""
         entry = self._places[version.digest]
@@ -321,7 +316,7 @@ class Tree:
             self.unkept_files |= {os.path.join(parent, name)}
         elif before and before.gap == "secret":
             self.unkept_files -= {os.path.join(parent, name)}
-        if name == b".gitignore" and self.was_scanned:
+        if (name == b".gitignore" or (name == b".git" and parent == self.root)) and self.was_scanned:
             self._rules_changed = True
         if self._found is not None:
             self._places |= {entry.version.digest: entry for entry in (new, old) if entry}

@@ -11,7 +11,8 @@ from sessions.workspace.tree import TooLarge, Tree, copies_path
 
 MOST_COPIES_BYTES = 4 << 30
 OPEN_TREES = 8
-TOO_LARGE_FOR_S = 600  # then it is measured again
+IDLE_TREE_S = 600  # opening it again also finds what inotify misses, such as a write through a new hard link
+LARGE_BYTES = 4 << 20  # of copies
 # A user has 128 inotify instances for all programs, so with many trees open only the large ones get one.
 MANY_TREES = 16
 WATCHED_AMONG_MANY_FROM = 1_000  # files
@@ -33,8 +34,7 @@ class Trees:
 
     @property
     def are_idle(self) -> bool:
-        """Whether another `tidy` would do nothing, unless they are used first."""
-        return not self._too_large
+        return not (self._open or self._too_large)
 
     def get(self, root: bytes) -> Tree | None:
         return self._open.get(root)
@@ -45,6 +45,13 @@ class Trees:
             self._open[root] = Tree(ledger, self._folder, root, self._own, self._secrets.in_file, watched_from)
         self._used_at[root] = time.monotonic()
         return self._open[root]
+
+    def is_large_and_closed(self, root: bytes) -> bool:
+        """It does not block."""
+        try:
+            return root not in self._open and os.path.getsize(copies_path(self._folder, root)) > LARGE_BYTES
+        except OSError:
+            return False
 
     def skip_scan(self, root: bytes) -> bool:
         """Whether neither `prepare` nor a scan has anything to do. It does not block."""
@@ -73,9 +80,9 @@ class Trees:
             self._too_large.add(root)
 
     def tidy(self, ledger: Ledger, busy: Collection[bytes]) -> None:
-        """Let the latest rest, and close the others. Discard those that no session needs or that have no room."""
+        """Close the idle ones, and discard those that no session needs or that there is no room for."""
         now = time.monotonic()
-        self._too_large = {root for root in self._too_large if now - self._used_at[root] < TOO_LARGE_FOR_S}
+        self._too_large = {root for root in self._too_large if now - self._used_at[root] < IDLE_TREE_S}
         used = {root for (root,) in ledger.run("SELECT DISTINCT root FROM tree_users")}
         roots = {root for (root,) in ledger.run("SELECT DISTINCT root FROM folders")} | self._open.keys()
         room = MOST_COPIES_BYTES
@@ -86,10 +93,8 @@ class Trees:
                 continue
             if room < 0 or root not in used or (root in self._open and self._open[root].is_wasteful):
                 self.discard(ledger, root)
-            elif rank >= OPEN_TREES:
+            elif rank >= OPEN_TREES or now - self._used_at.get(root, 0) > IDLE_TREE_S:
                 self._close(root)
-            elif root in self._open:
-                self._open[root].rest()
 
     def close(self) -> None:
         for root in list(self._open):

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from sessions.workspace.trees import LARGE_BYTES
 from tests.e2e.test_undo import sh
 from tests.e2e.test_worktrees import open_apart
 from tests.support.client import Refused, until
@@ -46,6 +47,29 @@ def test_a_secret_that_appears_in_a_turn_keeps_nothing_else_from_being_undone(tu
     (work / "conf").write_text(TOKEN)
     assert "conf was left" in client.call("_turnd/undo", sessionId=session)["notes"][0]
     assert (work / "a").read_text() == "a" and (work / "conf").read_text() == TOKEN
+
+
+@pytest.mark.parametrize("name", ["tls.yaml", "server.pem", "notes"])
+def test_a_key_that_was_written_under_any_name_is_known_from_then_on(turnd, name):
+    client, line = turnd.connect(), "Ab3" * 20
+    code = f"""const line = 'Ab3'.repeat(20), mark = 'PRIVATE' + ' KEY-----'
+        await write('{name}', `-----BEGIN ${{mark}}\\n${{line}}\\n-----END ${{mark}}\\n`)
+        await write('bare', line); (await sh('tail -n +2 *')).stdout"""
+    output = client.eval(client.session(), code, mode="yolo").output
+    assert "[redacted]" in output and line not in output and not is_copied(turnd, line)
+
+
+def test_a_restarted_daemon_checks_a_large_workspace_while_the_model_thinks_and_copies_no_secret(turnd):
+    make_repository(turnd.workspace, {"large": "x" * LARGE_BYTES, "a": "a"})
+    client = turnd.connect()
+    client.eval(session := client.session(), sh("true"), mode="yolo")
+    turnd.stop()
+    (turnd.workspace / "settings").write_text(TOKEN)
+    (turnd.workspace / ".env").write_text(f"API_TOKEN={TOKEN}\n")
+    (turnd.workspace / "zzz").write_text("saved meanwhile")
+    assert turnd.start().rejoin(session, after=None).ask(session, "hello").text == "ok"
+    until(lambda: is_copied(turnd, "saved meanwhile"), "the new file to be copied")
+    assert not is_copied(turnd, TOKEN)
 
 
 def test_a_new_daemon_copies_no_secret_before_its_first_turn(turnd):

@@ -235,6 +235,13 @@ INDIRECT = [
     ("echo.stash = rows[0]", "echo.stash.id = 'changed'"),
     ("String.prototype.go = () => { rows[0].id = 'changed' }", "''.go()"),
     ("Object.setPrototypeOf(Math, {row: rows[0]})", "Math.row.id = 'changed'"),
+    ("Object.getPrototypeOf(globalThis).row = rows[0]", "row.id = 'changed'"),
+    ("Object.getPrototypeOf([].values()).row = rows[0]", "[].values().row.id = 'changed'"),
+    ("Error.prepareStackTrace = () => rows[0].id = 'changed'", "new Error().stack"),
+    ("function* make() {} make.prototype.row = rows[0]", "make().row.id = 'changed'"),
+    ("const view = new Uint8Array(70_000); view.row = rows[0]", "view.row.id = 'changed'"),
+    ("{ function set() { rows[0].id = 'changed' } function run() { set() } }; globalThis.set = 0", "run()"),
+    ("", "String.prototype.match = () => null; rows[0].id = 'changed'"),
     ("const world = globalThis", "world['ro' + 'ws'][0].id = 'changed'"),
     ("const run = eval", "run('ro' + 'ws')[0].id = 'changed'"),
     ("function world() { return this }", "world()['ro' + 'ws'][0].id = 'changed'"),
@@ -252,6 +259,11 @@ async def test_a_large_variable_is_saved_again_however_it_was_reached(js, beside
     await js.output(change)
     await js.move()
     assert await js.output("rows[0].id") == "changed"
+
+
+async def test_a_broken_builtin_does_not_end_the_worker_at_a_save(js):
+    await js.output("const kept = 1; Array.prototype.reduce = () => { throw 1 }; 0")
+    assert await js.move() == [] and await js.output("kept") == "1"
 
 
 async def test_a_large_variable_that_no_cell_could_reach_is_not_read_again(js):

@@ -10,18 +10,23 @@
 
   let blocks = []; // of the last save, if it had a large one
   let cells = []; // that have run since
+  let keptBytes = 0;
+
+  const { getPrototypeOf } = Object;
+  const provided = getPrototypeOf(globalThis);
+  const iterators = [[], "", new Map(), new Set()].map((each) => getPrototypeOf(each[Symbol.iterator]()));
 
   /** What built-in objects refer to, apart from each other and the variables. */
   function heldByBuiltins() {
-    const held = [];
-    for (const object of [...pathOf.keys(), ...hostNames.keys()].filter(isObject)) {
-      held.push(Object.getPrototypeOf(object));
+    const held = [Error.prepareStackTrace];
+    for (const object of [provided, ...iterators, ...pathOf.keys(), ...hostNames.keys()].filter(isObject)) {
+      held.push(getPrototypeOf(object));
       for (const key of object === globalThis ? [] : Reflect.ownKeys(object)) {
         const { value, get, set } = describe(object, key);
         held.push(value ?? get, set);
       }
     }
-    return held.filter((value) => isObject(value) && !pathOf.has(value) && !hostNames.has(value));
+    return held.filter((it) => isObject(it) && !pathOf.has(it) && !hostNames.has(it) && it !== provided.args);
   }
   const original = new Set(heldByBuiltins());
   const builtinsHoldUserObjects = () => heldByBuiltins().some((value) => !original.has(value));
@@ -45,22 +50,18 @@
 
   /** Join each variable to those from the first that it refers into. One without a node stands alone. */
   function inBlocks(variables) {
-    const [joined, alone] = [[], []];
-    for (const { name, id, pieces, code, start, end, lowest, bytes } of variables) {
-      if (id === undefined) {
-        alone.push({ variables: [{ name, code }] });
-        continue;
-      }
-      joined.push({ variables: [{ name, id, pieces, code }], start, end, bytes });
-      const between = [];
-      while (joined.at(-1).start > lowest) between.push(joined.pop());
-      const block = joined.at(-1);
-      for (const other of between.reverse()) {
-        for (const variable of other.variables) block.variables.push(variable);
-        [block.end, block.bytes] = [other.end, block.bytes + other.bytes];
-      }
-    }
-    return [...joined, ...alone];
+    const withNodes = variables.filter(({ id }) => id !== undefined);
+    const firsts = []; // the index of each block's first variable
+    withNodes.forEach(({ lowest }, index) => {
+      firsts.push(index);
+      while (withNodes[firsts.at(-1)].start > lowest) firsts.pop();
+    });
+    const joined = firsts.map((first, index) => {
+      const members = withNodes.slice(first, firsts[index + 1]);
+      const bytes = members.reduce((sum, { bytes }) => sum + bytes, 0);
+      return { variables: members, start: members[0].start, end: members.at(-1).end, bytes };
+    });
+    return [...joined, ...variables.filter(({ id }) => id === undefined).map((each) => ({ variables: [each] }))];
   }
 
   const isLarge = (block) => block.end - block.start >= FEWEST_NODES;
@@ -69,11 +70,12 @@
   return {
     UNKNOWN_CODE: WILD[0],
     /** The bytes, at most, that kept text takes. It is not the user's, so it does not count against their limit. */
-    keptBytes: () => blocks.reduce((sum, block) => sum + 2 * (block.bytes ?? 0), 0),
+    keptBytes: () => keptBytes,
     noteCell: (json) => void cells.push(JSON.parse(json) ?? WILD[0]),
     /** The blocks whose text still holds. Their ids count from `start`. */
     unchangedBlocks() {
-      const changed = blocks.length ? reached() : null;
+      if (!blocks.length || builtinsHoldUserObjects()) return [];
+      const changed = reached();
       return blocks.filter((block) => isLarge(block) && !changed.has(block));
     },
     /**
@@ -81,10 +83,15 @@
      * from `start` to `end`, refers to none below `lowest`, and holds or may hold the functions in `code`.
      */
     keep(reused, variables, nodes) {
-      const fresh = reused.length || nodes >= FEWEST_NODES ? inBlocks(variables) : [];
-      const isWorthIt = fresh.some(isLarge) ? !builtinsHoldUserObjects() : reused.length > 0;
-      blocks = isWorthIt ? [...reused, ...fresh.map((block) => (isLarge(block) ? block : withoutText(block)))] : [];
+      blocks = [];
       cells = [];
+      keptBytes = 0;
+      if (!reused.length && (nodes < FEWEST_NODES || builtinsHoldUserObjects())) return;
+      // A registry's callback runs unasked.
+      if (variables.some(({ lost }) => lost === "a FinalizationRegistry")) return;
+      const all = [...reused, ...inBlocks(variables).map((block) => (isLarge(block) ? block : withoutText(block)))];
+      for (const block of all) keptBytes += 2 * (block.bytes ?? 0);
+      if (keptBytes) blocks = all;
     },
   };
 };

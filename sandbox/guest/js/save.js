@@ -234,22 +234,23 @@
     }
     let kind = owner ? "prototype" : kindOf(value);
     let data = [owner];
-    let keys;
     if (kind === "Function") code.push(sourceOf(value));
     if (kind === "Function" && methods.has(value)) [kind, data] = ["method", [...methods.get(value), sourceOf(value)]];
     else if (kind === "Function") {
       const recipe = recipeOf(value);
       if (recipe.methods && classOf(value.prototype) !== value) lose("a class whose prototype has another constructor");
+      if (recipe.inBlock) code.push(lib.UNKNOWN_CODE);
       data = [recipe.source, recipe.strict, recipe.method === true];
     } else if (!owner) {
       checkAncestry(value, kind);
       data = contents(value, kind);
     }
-    if (kind === "TypedArray") keys = data[3] > MAX_KEYED_VIEW ? [] : ownKeys(value).slice(data[3]);
-    else keys = ownKeys(value);
+    const isLongView = kind === "TypedArray" && data[3] > MAX_KEYED_VIEW;
     // A generator function's `prototype` would pass for a generator, and comes back by itself.
-    if (typeof value === "function" && /Generator/.test(pathOf.get(prototype)))
-      keys = keys.filter((key) => key !== "prototype");
+    const isGenerator = typeof value === "function" && /Generator/.test(pathOf.get(prototype));
+    if (isLongView || isGenerator) code.push(lib.UNKNOWN_CODE); // what is skipped may lead anywhere
+    let keys = isLongView ? [] : ownKeys(value).slice(kind === "TypedArray" ? data[3] : 0);
+    if (isGenerator) keys = keys.filter((key) => key !== "prototype");
     return `["${kind}",[${data.map(encode).join()}],${shape(value, keys)}]`;
   }
 

@@ -94,7 +94,7 @@ def _script(name: str, package: str, grammar: str) -> Language:
 PYTHON = Language(
     f"Python {sys.version_info.major}.{sys.version_info.minor}",
     _python,
-    re.compile(rb"\n\r?\n([ \t]*)(?:def |async def |class |@|(?<=\n)\w+ = )"),
+    re.compile(rb"\n\r?\n([ \t]*)(?:def |async def |class |@)"),
 )
 LANGUAGES = {
     suffix: language

@@ -11,7 +11,7 @@ import trio.testing
 
 from sessions.secrets import Secrets
 from sessions.system.stamps import UNSETTLED, stamp_to_keep
-from sessions.workspace import checkpoints, disk, patch, tree
+from sessions.workspace import checkpoints, disk, patch, tree, trees
 from sessions.workspace.checkpoints import Checkpoints, Refusal, Uncovered
 from sessions.workspace.path_locks import EVERYWHERE
 from sessions.workspace.spans import Owner, Span
@@ -149,17 +149,30 @@ async def test_a_command_that_changes_nothing_needs_no_thread_and_hides_no_later
     assert sorted(picture(bench.work)) == [".gitignore", "a", "mine"]
 
 
-async def test_after_a_rest_only_what_was_touched_is_looked_at_and_all_can_be_undone(bench, monkeypatch):
-    make_repository(bench.work, {"a/1": "1", "a/2": "2", "b/deep/3": "3", "c/4": "4"})
+async def test_a_large_tree_is_made_ready_ahead_of_a_command_and_finds_what_inotify_missed(bench, monkeypatch):
+    root = bytes(bench.work)
+    make_repository(bench.work, {"a": "a", "large": "x" * trees.LARGE_BYTES})
+    assert not bench.checkpoints.is_cold(root)  # it has no copy yet
     await bench.turn("true")
+    assert not bench.checkpoints.is_cold(root)
+    shell(bench.work, "ln a ../other; echo mine > ../other; rm ../other")
+    monkeypatch.setattr(trees, "IDLE_TREE_S", 0)
     await bench.checkpoints.work(EVERYWHERE, bench.checkpoints.tidy)
-    (bench.work / "a/1").write_text("mine")
-    before = picture(bench.work)
-    monkeypatch.delattr(disk, "names_in")
-    await bench.turn("rm -r b; echo turn | tee a/1 a/2")
-    monkeypatch.undo()
-    await bench.checkpoints.work(EVERYWHERE, bench.checkpoints.tidy)
-    assert await bench.undo() == [] and picture(bench.work) == before
+    assert bench.checkpoints.is_cold(root)
+    await bench.checkpoints.warm(root)
+    with monkeypatch.context() as patched:
+        patched.delattr(Checkpoints, "work")
+        await bench.turn("true")
+    await bench.turn("rm a")
+    assert await bench.undo() == [] and (bench.work / "a").read_text() == "mine\n"
+
+
+async def test_what_a_new_repository_tracks_in_an_ignored_folder_is_covered(bench):
+    shell(bench.work, "echo dist > .gitignore; mkdir dist; echo mine > dist/x")
+    await bench.turn("true")
+    shell(bench.work, "git init -q; git add -f dist/x")
+    await bench.turn("echo turn > dist/x")
+    assert await bench.undo() == [] and (bench.work / "dist/x").read_text() == "mine\n"
 
 
 @pytest.mark.parametrize("damage", [lambda copies: b"", lambda copies: bytes(len(copies))], ids=["cut", "zeroed"])
