@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import msgspec
-
 from protocol.events import RequestOpened
 from protocol.methods import InboxItem, SessionInfo, SessionState
 from sessions.store.records import Record, Records
@@ -11,6 +9,7 @@ from sessions.turns.runner import Runner
 from sessions.turns.turn import Turn
 
 NEEDS_CLIENT = "The daemon restarted without this turn's environment. `turnd attach` from its shell carries it on."
+AS_STORED = frozenset(SessionInfo.__struct_fields__) - {"session_id", "state", "cost"}
 MOST_URGENT_FIRST: Sequence[SessionState] = ("waiting", "failed", "done", "running", "sleeping")
 
 
@@ -37,8 +36,8 @@ class Inbox:
 
     def info(self, record: Record) -> SessionInfo:
         turns = self._runner.turns(record)
-        known = {"sessionId": record.id, "state": state_of(record, turns), "cost": cost_of(record, turns)}
-        return msgspec.convert(msgspec.to_builtins(record) | known, SessionInfo)
+        stored = {field: getattr(record, field) for field in AS_STORED}
+        return SessionInfo(record.id, state=state_of(record, turns), cost=cost_of(record, turns), **stored)
 
     def items(self, busy: bool) -> list[InboxItem]:
         states = MOST_URGENT_FIRST if busy else MOST_URGENT_FIRST[:3]

@@ -12,7 +12,6 @@ from sessions.store.database import Database, Statement
 
 SEQ_BITS = 32
 PARTS_FROM = 1 << (SEQ_BITS - 1)  # the upper half of a log's range holds the parts of its large events
-JSON_COLUMNS = ("grants", "folders", "files")
 NEWEST = (float("inf"), 0)  # where a listing starts
 
 
@@ -56,14 +55,18 @@ class Record(msgspec.Struct, rename="camel"):
         return self.origin + PARTS_FROM
 
 
+_decode_lists = msgspec.json.Decoder(tuple[list[str], list[str], list[FileStat]]).decode
+
+
 def _stored(value: object) -> object:
     return msgspec.json.encode(value).decode() if isinstance(value, list) else value
 
 
 def _record(row: Any) -> Record:
-    columns = zip(Record.__struct_encode_fields__, row, strict=True)
-    fields = {name: msgspec.json.decode(value) if name in JSON_COLUMNS else value for name, value in columns}
-    return msgspec.convert(fields, Record, strict=False)
+    record = Record(*row)
+    record.grants, record.folders, record.files = _decode_lists(f"[{record.grants},{record.folders},{record.files}]")
+    record.unseen = bool(record.unseen)
+    return record
 
 
 def changing(record: Record, **changes: object) -> Statement:
