@@ -28,13 +28,13 @@ _Greeting = tuple[int, dict[str, bool]]  # the worker's pid, and which layers co
 class _Server:
     """One fork server process."""
 
-    def __init__(self, glue: str) -> None:
+    def __init__(self, glue: str, functions: tuple[str, ...]) -> None:
         self.control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs, ExitStack() as on_failure:
             on_failure.enter_context(self.control)
             # The parent-death signal follows the spawning thread, and trio would spawn from one that soon exits.
             self.process = subprocess.Popen(
-                [sys.executable, "-I", "-c", "from sandbox.guest.server import main; main()", glue],
+                [sys.executable, "-I", "-c", "from sandbox.guest.server import main; main()", glue, *functions],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
@@ -74,10 +74,11 @@ class _Server:
 class ForkServer:
     """Starts nothing until it is used. Cancelling `nursery` kills the server and every worker."""
 
-    def __init__(self, nursery: trio.Nursery, glue: str = "({})") -> None:
+    def __init__(self, nursery: trio.Nursery, glue: str = "({})", functions: tuple[str, ...] = ()) -> None:
+        """A new worker has these host functions. It shares their memory with the others until it is given others."""
         self.confinement: dict[str, bool] | None = None
         self._nursery = nursery
-        self._glue = glue
+        self._glue, self._functions = glue, functions
         self._server: _Server | None = None
         self._sandboxes: set[Sandbox] = set()
 
@@ -108,7 +109,7 @@ class ForkServer:
 
     def _running(self) -> _Server:
         if self._server is None:
-            self._server = _Server(self._glue)
+            self._server = _Server(self._glue, self._functions)
             self._nursery.start_soon(self._own, self._server)
         return self._server
 
@@ -141,7 +142,7 @@ class ForkServer:
         os.set_inheritable(pidfds[0], False)
         pid, self.confinement = msgspec.json.decode(greeting, type=_Greeting)  # sent before any cell has run
         server.ready = True
-        sandbox = Sandbox(pid, pidfds[0], Channel(ours, self._nursery), self._sandboxes.discard)
+        sandbox = Sandbox(pid, pidfds[0], Channel(ours, self._nursery), self._sandboxes.discard, self._functions)
         self._sandboxes.add(sandbox)
         return sandbox
 

@@ -29,7 +29,14 @@ _MIN_SILENCE_SECONDS = 1  # a busy machine must not be taken for a frozen worker
 class Sandbox:
     """Made by `ForkServer.spawn`. It owns its channel and pidfd, and `kill` releases them."""
 
-    def __init__(self, pid: int, pidfd: int, channel: Channel, on_kill: Callable[["Sandbox"], None]) -> None:
+    def __init__(
+        self,
+        pid: int,
+        pidfd: int,
+        channel: Channel,
+        on_kill: Callable[["Sandbox"], None],
+        functions: tuple[str, ...] = (),
+    ) -> None:
         self.pid = pid
         self.killed = False  # it ignored an interrupt for the whole grace
         self.partial_output = ""  # of the last execution, if that was cancelled
@@ -40,7 +47,7 @@ class Sandbox:
         self._on_kill = on_kill
         self._request = 0
         self._memory_mb = 0
-        self._functions: tuple[str, ...] = ()
+        self._functions = functions
 
     @property
     def alive(self) -> bool:

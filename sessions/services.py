@@ -22,7 +22,7 @@ from sessions.settings.loader import Config
 from sessions.settings.schema import Settings
 from sessions.store.database import IN_MEMORY
 from sessions.store.store import Store
-from sessions.tools.toolbox import GLUE, ToolServices
+from sessions.tools.toolbox import GLUE, USUAL_NAMES, ToolServices
 from sessions.workspace.checkpoints import Checkpoints
 from sessions.workspace.merging import Worktrees
 
@@ -48,7 +48,7 @@ class Services:
         self.guidance = GuidanceCache(self.paths)
         self.handover = Handover(self.carrier)
         self._environs: deque[Mapping[str, str]] = deque(maxlen=SHARED_ENVIRONS)
-        self.forks = ForkServer(nursery, GLUE)
+        self.forks = ForkServer(nursery, GLUE, USUAL_NAMES)
         self.transport = Transport(nursery, secrets, self.count)
         self.tools = ToolServices(nursery, secrets, self.paths)
         store, paths = self.store.database.path, self.paths

@@ -4,6 +4,7 @@ This tests the engine. It also does in the fork server whatever happens only the
 which that writes to are shared by all workers.
 """
 
+import json
 import socket
 
 from sandbox import wire
@@ -13,8 +14,8 @@ _REHEARSALS = 10  # Python specialises a function's bytecode, in place, after ei
 _CELL = b"const a = await echo({b: [1]}); console.log(a); delete globalThis.a; 'done'"
 
 
-def rehearse(worker: Worker) -> None:
-    """Serve a few requests that leave nothing behind."""
+def rehearse(worker: Worker, functions: list[str]) -> None:
+    """Serve a few requests that leave nothing behind but these host functions."""
     ours, theirs = socket.socketpair()
     with ours, theirs:
         worker.connect(theirs.fileno())
@@ -24,7 +25,7 @@ def rehearse(worker: Worker) -> None:
                 + wire.pack(wire.FUNCTIONS, 0, b'["echo"]')
                 + wire.pack(wire.EXECUTE, 1, _CELL)
                 + wire.pack(wire.RESOLVE, call, b'{"b":[1]}')
-                + wire.pack(wire.FUNCTIONS, 0, b"[]")
+                + wire.pack(wire.FUNCTIONS, 0, json.dumps(functions).encode())
                 + wire.pack(wire.SNAPSHOT, 1)
             )
             for _ in range(5):

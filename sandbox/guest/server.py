@@ -31,7 +31,7 @@ def main() -> None:
     control = socket.socket(fileno=0)
     confinement = Confinement()
     worker = Worker(glue=sys.argv[1])
-    rehearse(worker)
+    rehearse(worker, functions=sys.argv[2:])
     confinement.finish_loading()
     layers = json.dumps(confinement.layers).encode()
     time.tzset()  # reads the time zone's file while that is allowed

@@ -39,6 +39,11 @@ from sessions.tools.waiting import wait_function
 from sessions.tools.web.functions import Web
 
 GLUE = Path(__file__).with_name("glue.js").read_text(encoding="utf-8")  # one expression, which the sandbox evaluates
+# What a cell can call in a session without extensions or MCP servers.
+USUAL_NAMES = (
+    *("read", "edit", "write", "image", "glob", "grep", "sh", "job"),
+    *("fetch", "ask", "plan", "task", "merge", "output", "help"),
+)
 IMAGE_DOC = "Look at a PNG, JPEG, GIF or WebP file. It comes with the cell's output."
 HELP_DOC = """\
 Get the full description of a function by its name, or search for functions by words.

@@ -13,7 +13,7 @@ from sandbox.forkserver import ForkServer
 from sandbox.types import HostError, Limits
 from sessions.tools.function import ToolError
 from sessions.tools.outputs import KEPT_CHARS, KEPT_OUTPUTS
-from sessions.tools.toolbox import GLUE
+from sessions.tools.toolbox import GLUE, USUAL_NAMES
 from sessions.tools.typescript import typescript
 from tests.sessions.tools.test_mcp import journal, scripted
 from tests.support.tools import eventually, is_running, pid_in
@@ -29,7 +29,7 @@ async def test_a_turn_without_extensions_or_servers_never_waits_to_prepare(works
     with assert_no_checkpoints():
         assert await workshop.prepare() == []
     assert workshop.toolbox.declarations() is declarations
-    assert tuple(re.findall(r"^function (\w+)", declarations, re.MULTILINE)) == workshop.toolbox.names
+    assert tuple(re.findall(r"^function (\w+)", declarations, re.MULTILINE)) == workshop.toolbox.names == USUAL_NAMES
     assert "function ask(question: string, options?: {choices?: string[]}): Promise<string>" in declarations
 
 
@@ -134,7 +134,7 @@ def test_any_json_renders_as_a_type(schema):
 async def run(workshop, nursery):
     """Runs a cell in a real worker that has the glue."""
     limits = Limits(timeout_ms=60_000, cpu_ms=60_000, memory_mb=256, grace_ms=20_000)
-    sandbox = await ForkServer(nursery, GLUE).spawn()
+    sandbox = await ForkServer(nursery, GLUE, USUAL_NAMES).spawn()
 
     class Host:
         async def call(self, name, args):
