@@ -34,6 +34,7 @@ BLOCK_BYTES = 1 << 20
 LONGEST_SECRET = 8 << 10
 SLACK_BYTES = 16 << 20
 CHECKSUM_BYTES = 4
+DOT = ord(".")
 
 
 class TooLarge(Exception):
@@ -229,6 +230,7 @@ class Tree:
                 except OSError:
                     self._stop_watching()
             names = {*disk.names_in(folder), *entries}
+        only_tracked = self._ignores.is_only_for_tracked(path)
         for name in sorted(names):
             old = entries.get(name)
             try:
@@ -240,11 +242,16 @@ class Tree:
             if status.st_nlink > 1 and not is_folder:
                 self._linked.add((path, name))
             stamp = stamp_of(status)
-            if (old and old.stamp == stamp) or disk.is_staged(name):
+            if old and old.stamp == stamp:
                 continue
-            if name == b".gitignore":
-                self._ignores.forget(path)
-            new = self._left_out(path, name, status, old) or self._copied(folder, name, status, stamp, old)
+            new, is_special = None, is_folder or name[0] == DOT or status.st_size > LARGEST_IGNORED_FILE
+            if old or is_special or only_tracked:  # most files of a first scan need no judging
+                if disk.is_staged(name):
+                    continue
+                if name == b".gitignore":
+                    self._ignores.forget(path)
+                new = self._left_out(path, name, status, old)
+            new = new or self._copied(folder, name, status, stamp, old)
             self._set(path, entries, name, new, status.st_ctime_ns)
             if is_folder and new and not new.version.gap:
                 inner.append(os.path.join(path, name))
