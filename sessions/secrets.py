@@ -56,9 +56,11 @@ class _Index:
         self._candidates = list(spellings.values())
         self._matcher = BytesAhoCorasick([*spellings, KEY_MARK])
         # A search that may skip overlapping matches uses vector instructions, and is several times as fast.
-        self.suspects = BytesAhoCorasick([*spellings, KEY_MARK], MatchKind.LeftmostFirst).find_matches_as_indexes
+        self._suspects = BytesAhoCorasick([*spellings, KEY_MARK], MatchKind.LeftmostFirst).find_matches_as_indexes
 
     def spans(self, data: bytes) -> Iterator[tuple[int, int]]:
+        if not self._suspects(data):
+            return
         has_key_mark = False
         for which, start, _ in self._matcher.find_matches_as_indexes(data, overlapping=True):
             if which == len(self._candidates):
@@ -98,8 +100,6 @@ class Secrets:
 
     def redact(self, text: str) -> str:
         data = text.encode(errors="surrogatepass")
-        if not self._index.suspects(data):
-            return text
         pieces, done = [], 0
         for start, end in sorted(self._index.spans(data)):
             if start >= done:
@@ -112,7 +112,7 @@ class Secrets:
         return self.in_file(text.encode(errors="surrogatepass"))
 
     def in_file(self, content: bytes) -> bool:
-        return bool(self._index.suspects(content)) and any(self._index.spans(content))
+        return any(self._index.spans(content))
 
     def in_json(self, encoded: bytes) -> bool:
         """A quick test that may also match outside a string."""
