@@ -67,7 +67,10 @@ def measure(files):
             rig.start()
             rig.wire.call("_turnd/attach", sessionId=session)
             rig.wire.turn(session, code="1")
-            rig.wire.turn(session, prompt=text(prompt)) if prompt else time.sleep(0.2)  # for the work of the start
+            if prompt:
+                rig.wire.turn(session, prompt=text(prompt))
+            else:
+                time.sleep(0.2)  # for the work of the start
             report(f"first command after {what}", lambda: run("true"))
         apart = {"cwd": str(rig.workspace), "session": "apart", "create": True, "worktree": True}
         report("new worktree", lambda: apart.update(rig.wire.call("_turnd/open", **apart)["session"]))

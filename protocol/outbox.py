@@ -1,4 +1,7 @@
-"""The sending half of a connection. Anyone may queue a message without waiting; one task writes."""
+"""The sending half of a connection.
+
+Anyone may queue a message, or write what fits, without waiting; one task writes the rest.
+"""
 
 import os
 from contextlib import suppress

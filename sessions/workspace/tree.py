@@ -163,13 +163,12 @@ class Tree:
 
     def _take_stock(self, path: bytes, entries: Entries) -> None:
         self._files += len(entries)
-        self._bytes += sum([entry.size for entry in entries.values()])
         for name, entry in entries.items():
+            self._bytes += entry.size
             if entry.version.gap == "secret":
                 self.unkept_files |= {os.path.join(path, name)}
             if entry.offset + entry.size > self._end:  # a power cut took its copy
                 entry.stamp, entry.offset = UNSETTLED, -1
-                self._folders.unsaved.add(path)
 
     def _survey(self) -> Survey:
         return Survey(self.root, self._own, self._ignores, self._check_cancelled)
@@ -250,19 +249,20 @@ class Tree:
                     continue
                 if name == b".gitignore":
                     self._ignores.forget(path)
-                new = self._left_out(path, name, status, old)
+                new = self._left_out(path, name, status, old, only_tracked)
             new = new or self._copied(folder, name, status, stamp, old)
             self._set(path, entries, name, new, status.st_ctime_ns)
             if is_folder and new and not new.version.gap:
                 inner.append(os.path.join(path, name))
         return inner
 
-    def _left_out(self, parent: bytes, name: bytes, status: os.stat_result, old: Entry | None) -> Entry | None:
+    def _left_out(
+        self, parent: bytes, name: bytes, status: os.stat_result, old: Entry | None, only_tracked: bool
+    ) -> Entry | None:
         """The entry of what is not to be copied."""
         if name == b".git":  # a folder or a file: only its coming and going is noted
             return Entry(Version(stat.S_IFDIR, gap="git"))
         is_folder = stat.S_ISDIR(status.st_mode)
-        only_tracked = self._ignores.is_only_for_tracked(parent)
         if is_folder or only_tracked or status.st_size > LARGEST_IGNORED_FILE:
             path = os.path.join(parent, name)
             if old and self._found is not None and is_folder == old.version.is_folder:
