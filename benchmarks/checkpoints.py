@@ -15,7 +15,7 @@ SOURCE = Path(os.__file__).read_bytes()
 MEAN_FILE_BYTES = 4_000
 
 
-def make_repository(folder, files):
+def make_repository(folder, files, is_packed=True):
     dice = random.Random(1)
     for number in range(files):
         path = folder / f"package{number // 1000}/module{number // 20 % 50}/file{number}.py"
@@ -23,18 +23,18 @@ def make_repository(folder, files):
         start = dice.randrange(len(SOURCE) - 2 * MEAN_FILE_BYTES)
         path.write_bytes(b"# %d\n" % number + SOURCE[start : start + dice.randrange(2 * MEAN_FILE_BYTES)])
     (folder / ".gitignore").write_text("*.pyc\nbuild/\n")
-    author = (
-        "-c",
-        "user.name=bench",
-        "-c",
-        "user.email=bench@localhost",
-        "-c",
-        "gc.auto=0",
-        "-c",
-        "core.compression=0",
-    )
-    for arguments in (("init", "-q"), ("add", "-A"), (*author, "commit", "-qm", "start")):
-        subprocess.run(["git", "-C", folder, *arguments], check=True)
+    settings = ("user.name=bench", "user.email=bench@localhost", "gc.auto=0", "core.compression=1", "pack.window=0")
+    git = ["git", "-C", folder, *(word for setting in settings for word in ("-c", setting))]
+    for line in ("init -q", "add -A", "commit -qm start", *["repack -adq"] * is_packed):
+        subprocess.run([*git, *line.split()], check=True)
+
+
+def first_command_without_packs(files):
+    with Rig() as rig:
+        make_repository(rig.workspace, files, is_packed=False)
+        session = rig.session()
+        rig.wire.turn(session, code="1")
+        return median_ms(lambda: rig.wire.turn(session, code="await sh('true')"), 1)
 
 
 def measure(files):
@@ -81,3 +81,4 @@ def measure(files):
 if __name__ == "__main__":
     for size in (20, 5_000, 50_000):
         measure(size)
+        print(f"  first command, if git has no packs: {first_command_without_packs(size):.1f} ms")

@@ -5,6 +5,7 @@ system monitor and fetches of missing objects are turned off here. Filters canno
 neither read nor write the content of a working tree.
 """
 
+import hashlib
 import os
 import subprocess
 from collections.abc import Container, Mapping
@@ -73,6 +74,12 @@ def git(
 def listed(folder: bytes, *options: str) -> list[bytes]:
     """What `git ls-files` lists."""
     return git(folder, "ls-files", "-z", *options).split(b"\0")[:-1]
+
+
+def blob_id(content: bytes, like: str | bytes) -> bytes:
+    """In a repository that has the id `like`."""
+    algorithm = "sha1" if len(like) == 40 else "sha256"
+    return hashlib.new(algorithm, b"blob %d\0%s" % (len(content), content)).hexdigest().encode()
 
 
 def pointed_to(path: str) -> str | None:

@@ -64,7 +64,8 @@ class TurnChanges:
     @property
     def secret_files(self) -> list[str]:
         """Those that no checkpoint has a copy of, so that no command should change them."""
-        unkept = (path for root in (self._root, *self._added) for path in self._checkpoints.unkept_files(root))
+        holders = list(map(os.fsencode, self._services.secret_files(self._turn.session.record.workspace).holders))
+        unkept = (path for root in (self._root, *self._added) for path in self._checkpoints.unkept_files(root, holders))
         nearest_first = sorted(unkept, key=lambda path: (path.count(b"/"), path))
         return [os.fsdecode(path) for path in nearest_first[:MOST_GUARDED]]
 

@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
@@ -15,6 +15,7 @@ from sessions.system.contents import SMALL_BYTES
 from sessions.system.git import GitError
 from sessions.workspace import disk, worktrees
 from sessions.workspace.ledger import Ledger, decode_changes
+from sessions.workspace.packs import Packs
 from sessions.workspace.path_locks import EVERYWHERE, PathLocks
 from sessions.workspace.recorder import HEARTBEAT_S, TROUBLE, Recorder, left_open
 from sessions.workspace.restoring import carry_out
@@ -65,11 +66,13 @@ class Checkpoints:
         with suppress(FileNotFoundError), os.scandir(self._folder) as files:
             for file in files:
                 with suppress(FileNotFoundError):
-                    total += file.stat().st_size
+                    total += Packs(file.path).outlived_bytes() if file.is_dir() else file.stat().st_size
         return total
 
-    def unkept_files(self, root: bytes) -> Collection[bytes]:
-        return scanned.unkept_files if (scanned := self._trees.get(root)) else ()
+    def unkept_files(self, root: bytes, holders: Iterable[bytes] = ()) -> Collection[bytes]:
+        """Those with secrets. No scan reads what git's packs hold, so the caller adds the `holders` that it knows."""
+        scanned = self._trees.get(root)
+        return scanned.unkept_files.union(filter(scanned.covers, holders)) if scanned else ()
 
     async def job_spans_of(self, owner: Owner) -> list[Span]:
         if owner in self.carried_on and self.exists:

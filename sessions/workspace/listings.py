@@ -9,6 +9,8 @@ from sessions.system.stamps import UNSETTLED
 from sessions.workspace.ledger import Ledger, encode
 from sessions.workspace.versions import Version
 
+NO_COPY, IN_PACKS = -1, -2  # in place of an offset
+
 
 class Entry(Struct, array_like=True, gc=False):
     version: Version

@@ -22,7 +22,7 @@ from sessions.workspace import disk, worktrees
 from sessions.workspace.ledger import Ledger, encode
 from sessions.workspace.path_locks import EVERYWHERE
 from sessions.workspace.spans import Owner, Span, attribute, is_in_inner_tree, note_doubt
-from sessions.workspace.tree import TooLarge
+from sessions.workspace.survey import TooLarge
 from sessions.workspace.trees import Trees
 from sessions.workspace.versions import Change, Version, digest_of
 

@@ -1,59 +1,42 @@
-"""A workspace as its last scan found it, with a private copy of each file. All of it blocks.
+"""A workspace as its last scan found it, with the content of each file. All of it blocks.
 
 Invariants:
 1. A scan reports what differs from the scan before. Its caller records that and calls `save` in one transaction.
-2. The copies are in one file that only grows, and is not synced. Each is checked against its digest when it is read.
-3. While changes count, a folder stays ignored or not as it was. So a changed .gitignore neither creates nor deletes.
-4. A file that is only being copied gets a checksum in place of its digest, which would be a fifth of the work. It gets
-   its digest from the copy before it is compared or reported.
+2. While changes count, a folder stays ignored or not as it was. So a changed .gitignore neither creates nor deletes.
+3. What a scan reports has its true digest, whatever stood in for that in the copies.
 """
 
 import os
 import stat
 import time
-import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from sessions.system.folders import opened_folder
 from sessions.system.stamps import UNSETTLED, is_before, stamp_of
 from sessions.workspace import disk
 from sessions.workspace.births import sole_birth_ns
+from sessions.workspace.copies import Copies, Shelf, checksum_of
 from sessions.workspace.ignores import Ignores
 from sessions.workspace.ledger import Ledger
-from sessions.workspace.listings import Entries, Entry, Listings
-from sessions.workspace.survey import Survey
-from sessions.workspace.versions import LARGEST_IGNORED_FILE, Change, Version, digest_of
+from sessions.workspace.listings import IN_PACKS, NO_COPY, Entries, Entry, Listings
+from sessions.workspace.packs import FEWEST_FILES, Identity, identity_of
+from sessions.workspace.survey import Survey, check_size
+from sessions.workspace.versions import LARGEST_FILE, LARGEST_IGNORED_FILE, Change, Version, digest_of
 from sessions.workspace.watch import Watch
 
-MOST_FILES = 100_000
-MOST_BYTES = 1 << 30
-BLOCK_BYTES = 1 << 20
-LONGEST_SECRET = 8 << 10
 SLACK_BYTES = 16 << 20
-CHECKSUM_BYTES = 4
 DOT = ord(".")
-
-
-class TooLarge(Exception):
-    def __init__(self) -> None:
-        super().__init__(f"the folder has over {MOST_FILES:,} files or {MOST_BYTES >> 30} GiB that git does not ignore")
 
 
 class Found(Struct, gc=False):
     change: Change
     at_ns: int  # when it happened, at the latest
     inode: int
-
-
-def copies_path(folder: str, root: bytes) -> str:
-    return os.path.join(folder, digest_of(root).hex()[:32] + ".copies")
-
-
-def _checksum(content: bytes) -> bytes:
-    return zlib.crc32(content).to_bytes(CHECKSUM_BYTES)
 
 
 def _inode_of(path: bytes) -> int:
@@ -67,7 +50,7 @@ class Tree:
     def __init__(
         self,
         ledger: Ledger,
-        folder: str,
+        shelf: Shelf,
         root: bytes,
         own: Iterable[bytes],
         holds_secret: disk.HoldsSecret,
@@ -75,10 +58,10 @@ class Tree:
     ) -> None:
         """`own` are turnd's folders, which are left out. The owner calls `close`."""
         self.root, self._watched_from = root, watched_from
-        self._is_weighed = False
         self._own, self._holds_secret = frozenset(own), holds_secret
-        self._copies = open(os.open(copies_path(folder, root), os.O_RDWR | os.O_CREAT, 0o600), "r+b", 1 << 18)  # noqa: SIM115
-        self._end = self._copies.seek(0, os.SEEK_END)
+        self._shelf, self._copies = shelf, Copies(shelf, holds_secret)
+        self._survey: Survey | None = None  # during the first scan
+        self._unread: dict[Identity, Entry] | None = None  # while git is being asked about them
         self._folders = Listings(ledger, root)
         self._files = self._bytes = 0
         self.unkept_files: frozenset[bytes] = frozenset()
@@ -97,22 +80,21 @@ class Tree:
 
     @property
     def is_wasteful(self) -> bool:
-        return self._end > 2 * self._bytes + SLACK_BYTES
+        return self._copies.size > 2 * self._bytes + SLACK_BYTES
 
     @property
     def is_unsaved(self) -> bool:
         return bool(self._folders.unsaved)
 
+    def covers(self, path: bytes) -> bool:
+        return os.path.dirname(path) in self._folders
+
     def has_copied_a_secret(self) -> bool:
-        starts = range(0, self._end, BLOCK_BYTES)
-        return any(
-            self._holds_secret(os.pread(self._copies.fileno(), BLOCK_BYTES + LONGEST_SECRET, at)) for at in starts
-        )
+        return self._copies.have_a_secret()
 
     def close(self) -> None:
         self._stop_watching()
-        with suppress(OSError):  # the disk is full; the copies are checked when they are read
-            self._copies.close()
+        self._copies.close()
 
     def is_unchanged(self) -> bool:
         """Whether a scan is sure to find nothing. It takes microseconds."""
@@ -124,20 +106,23 @@ class Tree:
         """Returns the changes if they count. After an exception, the tree is fit only to be closed."""
         self._found, self._places, self._check_cancelled = [] if counts else None, {}, check_cancelled
         self._scan_began_ns, self._old_inodes = time.time_ns(), set()
-        if not self._folders and self._survey().has_more_files_than(MOST_FILES):
-            raise TooLarge
+        if not (self._folders or counts):
+            self._survey = Survey(self.root, self._own, self._ignores, check_cancelled)
         touched = self._touched()
         if touched is not None:
             self._visit_all(touched)
         if not counts and (self._rules_changed or not self._ignores.is_current()):
             self._ignores, self._rules_changed, touched = Ignores(self.root), False, None
-        if touched is None:
+        if self._survey and self._survey.has_more_files_than(FEWEST_FILES) and self._shelf.packs.link(self.root):
+            self._visit_all_with_packs()
+        elif touched is None:
             self._visit_all({self.root: None})
+        self._survey = None
         if not counts and self._rules_changed:
             return self.scan(counts, check_cancelled)
+        found = self._without_moves_in(self._unpacked(self._found or []), since_ns)
         self._copies.flush()
-        found, self._found = self._without_moves_in(self._found or [], since_ns), None
-        self.was_scanned = True
+        self._found, self.was_scanned = None, True
         return found
 
     def save(self) -> None:
@@ -145,21 +130,7 @@ class Tree:
 
     def load(self, version: Version) -> bytes | None:
         """The content of what the last scan reported, even with a secret learnt since: it may be the only copy."""
-        entry = self._places[version.digest]
-        return content if digest_of(content := self._copy_of(entry)) == version.digest else None
-
-    def _copy_of(self, entry: Entry) -> bytes:
-        self._copies.flush()
-        return os.pread(self._copies.fileno(), entry.size, max(entry.offset, 0))
-
-    def _give_digest(self, entry: Entry, now: bytes | None = None) -> None:
-        """If a power cut took its copy, what the file holds `now` may stand in."""
-        mode, checksum = entry.version.mode, entry.version.digest
-        if len(checksum) == CHECKSUM_BYTES and not entry.version.gap:
-            if _checksum(copy := self._copy_of(entry)) == checksum:
-                entry.version = Version(mode, digest_of(copy))
-            elif now is not None and _checksum(now) == checksum:
-                entry.version, entry.offset = Version(mode, digest_of(now)), -1
+        return self._copies.load(self._places[version.digest])
 
     def _take_stock(self, path: bytes, entries: Entries) -> None:
         self._files += len(entries)
@@ -167,11 +138,8 @@ class Tree:
             self._bytes += entry.size
             if entry.version.gap == "secret":
                 self.unkept_files |= {os.path.join(path, name)}
-            if entry.offset + entry.size > self._end:  # a power cut took its copy
-                entry.stamp, entry.offset = UNSETTLED, -1
-
-    def _survey(self) -> Survey:
-        return Survey(self.root, self._own, self._ignores, self._check_cancelled)
+            if self._copies.have_lost(entry):
+                entry.stamp, entry.offset = UNSETTLED, NO_COPY
 
     def _touched(self) -> dict[bytes, set[bytes]] | None:
         """None: anything may have changed."""
@@ -198,6 +166,24 @@ class Tree:
         if self._watch:
             self._watch.close()
         self._watch, self._can_watch = None, False
+
+    def _visit_all_with_packs(self) -> None:
+        """Take every file to be in the packs while git says which are, and then copy the rest."""
+        unread = self._unread = {}
+        with ThreadPoolExecutor(1) as beside:
+            asking = beside.submit(self._shelf.packs.blobs, self.root)
+            self._visit_all({self.root: None})
+        self._unread = None
+        for identity, blob in asking.result():
+            if entry := unread.get(identity):
+                entry.version = Version(entry.version.mode, blob)
+        rest: dict[bytes, set[bytes]] = defaultdict(set)
+        for path in self._folders:
+            entries = self._folders[path]
+            for name in [name for name, it in entries.items() if it.offset == IN_PACKS and not it.version.digest]:
+                self._set(path, entries, name, None, 0)
+                rest[path].add(name)
+        self._visit_all(rest)
 
     def _visit_all(self, wanted: dict[bytes, set[bytes]] | dict[bytes, None]) -> None:
         """Look at some names in each folder, or, for None, at all that is under it."""
@@ -280,22 +266,21 @@ class Tree:
     def _copied(self, folder: int, name: bytes, status: os.stat_result, stamp: int, old: Entry | None) -> Entry | None:
         if stat.S_ISDIR(status.st_mode) or not is_before(status.st_ctime_ns, self._scan_began_ns):
             stamp = UNSETTLED
-        digest = _checksum if old is None and self._found is None else digest_of
+        elif self._unread is not None and status.st_size <= LARGEST_FILE:
+            entry = Entry(Version(status.st_mode), stamp, IN_PACKS, status.st_size, status.st_ino)
+            self._unread[identity_of(status)] = entry
+            return entry
+        if self._survey and not stat.S_ISDIR(status.st_mode):
+            self._survey.before_copying(self._copies.size)
+        digest = checksum_of if old is None and self._found is None else digest_of
         version, content = disk.read_in(folder, name, status, self._holds_secret, digest)
         if version is None:
             return None
         if old:
-            self._give_digest(old, content)
-        entry = Entry(version, stamp, self._end, len(content), status.st_ino)
-        if old and old.version.digest == version.digest and old.offset >= 0:
-            entry.offset = old.offset
-        else:
-            self._end += self._copies.write(content)
-            if not self._is_weighed and self._end > MOST_BYTES // 4 and not self.was_scanned:
-                self._is_weighed = True  # only now, since it costs a call for each file
-                if self._survey().has_more_bytes_than(MOST_BYTES):
-                    raise TooLarge
-        return entry
+            self._copies.give_digest(old, content)
+            if old.version.digest == version.digest and old.offset >= 0:
+                return Entry(version, stamp, old.offset, len(content), status.st_ino)
+        return Entry(version, stamp, self._copies.add(content), len(content), status.st_ino)
 
     def _set(self, parent: bytes, entries: Entries, name: bytes, new: Entry | None, at_ns: int) -> None:
         old = entries.get(name)
@@ -304,7 +289,7 @@ class Tree:
         self._folders.unsaved.add(parent)
         if old:
             if self._found is not None:
-                self._give_digest(old)
+                self._copies.give_digest(old)
             self._files, self._bytes = self._files - 1, self._bytes - old.size
         if new:
             self._files, self._bytes = self._files + 1, self._bytes + new.size
@@ -312,8 +297,7 @@ class Tree:
         else:
             del entries[name]
             self._linked.discard((parent, name))
-        if self._files > MOST_FILES or self._bytes > MOST_BYTES:
-            raise TooLarge
+        check_size(self._files, self._bytes)
         before, after = old.version if old else None, new.version if new else None
         if before == after:
             return
@@ -335,6 +319,15 @@ class Tree:
             for name in list(entries := self._folders[folder]):
                 self._set(folder, entries, name, None, at_ns)
             del self._folders[folder]
+
+    def _unpacked(self, found: list[Found]) -> list[Found]:
+        """Give a digest to what files held from the packs. It may be what they still hold."""
+        unpacked = dict(self._copies.unpack(self._places.values()))
+        self._places |= {entry.version.digest: entry for entry in unpacked.values()}
+        for each in found:
+            if (old := each.change.before) and (entry := unpacked.get(old.digest)):
+                each.change = replace(each.change, before=replace(entry.version, mode=old.mode))
+        return [each for each in found if each.change.before != each.change.after]
 
     def _without_moves_in(self, found: list[Found], since_ns: int) -> list[Found]:
         """An older file that turns up was not made by anyone, and deleting it would leave it in neither place."""

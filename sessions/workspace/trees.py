@@ -1,13 +1,13 @@
 """The trees that are open, and the limits on their number and on their copies. All of it blocks."""
 
-import os
 import time
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from typing import Protocol
 
+from sessions.workspace.copies import Shelf
 from sessions.workspace.ledger import Ledger
-from sessions.workspace.tree import TooLarge, Tree, copies_path
+from sessions.workspace.survey import TooLarge
+from sessions.workspace.tree import Tree
 
 MOST_COPIES_BYTES = 4 << 30
 OPEN_TREES = 8
@@ -42,16 +42,17 @@ class Trees:
     def open(self, ledger: Ledger, root: bytes) -> Tree:
         if root not in self._open:
             watched_from = 0 if len(self._open) < MANY_TREES else WATCHED_AMONG_MANY_FROM
-            self._open[root] = Tree(ledger, self._folder, root, self._own, self._secrets.in_file, watched_from)
+            shelf = Shelf.of(self._folder, root)
+            self._open[root] = Tree(ledger, shelf, root, self._own, self._secrets.in_file, watched_from)
         self._used_at[root] = time.monotonic()
         return self._open[root]
 
     def is_large_and_closed(self, root: bytes) -> bool:
         """It does not block."""
-        try:
-            return root not in self._open and os.path.getsize(copies_path(self._folder, root)) > LARGE_BYTES
-        except OSError:
+        if root in self._open:
             return False
+        shelf = Shelf.of(self._folder, root)
+        return shelf.copied_bytes() > LARGE_BYTES or shelf.packs.exist
 
     def skip_scan(self, root: bytes) -> bool:
         """Whether neither `prepare` nor a scan has anything to do. It does not block."""
@@ -74,8 +75,7 @@ class Trees:
     def discard(self, ledger: Ledger, root: bytes, is_too_large: bool = False) -> None:
         self._close(root)
         ledger.run("DELETE FROM folders WHERE root = ?", root)
-        with suppress(FileNotFoundError):
-            os.unlink(copies_path(self._folder, root))
+        Shelf.of(self._folder, root).remove()
         if is_too_large:
             self._too_large.add(root)
 
@@ -87,14 +87,19 @@ class Trees:
         roots = {root for (root,) in ledger.run("SELECT DISTINCT root FROM folders")} | self._open.keys()
         room = MOST_COPIES_BYTES
         for rank, root in enumerate(sorted(roots, key=lambda root: -self._used_at.get(root, 0))):
-            with suppress(FileNotFoundError):
-                room -= os.path.getsize(copies_path(self._folder, root))
+            shelf = Shelf.of(self._folder, root)
+            room -= shelf.copied_bytes()
             if root in busy:
                 continue
-            if room < 0 or root not in used or (root in self._open and self._open[root].is_wasteful):
+            is_wasteful = (root in self._open and self._open[root].is_wasteful) or shelf.packs.outlived_bytes()
+            if room < 0 or root not in used or is_wasteful:
                 self.discard(ledger, root)
             elif rank >= OPEN_TREES or now - self._used_at.get(root, 0) > IDLE_TREE_S:
                 self._close(root)
+        known = {Shelf.of(self._folder, root).name for root in roots}
+        for shelf in Shelf.all_in(self._folder):
+            if shelf.name not in known:  # the daemon was killed in its first scan
+                shelf.remove()
 
     def close(self) -> None:
         for root in list(self._open):

@@ -5,7 +5,6 @@ at the start or at the last merge; its content is kept, unless the commit that t
 """
 
 import filecmp
-import hashlib
 import os
 import re
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -16,7 +15,7 @@ import msgspec
 from msgspec import Struct
 
 from sessions.system.folders import is_within, opened_folder, remove_tree
-from sessions.system.git import GitError, git, listed
+from sessions.system.git import GitError, blob_id, git, listed
 from sessions.system.stamps import is_before, stamp_of
 from sessions.workspace import disk
 from sessions.workspace.ignores import matcher
@@ -218,14 +217,12 @@ def _files(root: bytes, but: Container[bytes] = ()) -> Iterator[bytes]:
 
 def _copy_files(ledger: Ledger, worktree: Worktree, holds_secret: disk.HoldsSecret) -> Iterator[tuple[bytes, Base]]:
     committed = {line.split()[1] for line in listed(worktree.path, "--stage")}
-    algorithm = "sha1" if len(worktree.commit) == 40 else "sha256"
     for name, folder in _copied(worktree, _files(worktree.checkout)):
         status = os.lstat(os.path.basename(name), dir_fd=folder)
         version, content = disk.read_in(folder, os.path.basename(name), status, holds_secret)
         base = Base(version, stamp_of(status) if is_before(status.st_mtime_ns, status.st_ctime_ns) else 0)
         if version and version.has_content:
-            blob = hashlib.new(algorithm, b"blob %d\0%s" % (len(content), content)).hexdigest().encode()
-            if blob in committed:
+            if (blob := blob_id(content, like=worktree.commit)) in committed:
                 base.blob = blob
             else:
                 ledger.keep(version, content)

@@ -3,6 +3,9 @@
 import os
 import stat
 import subprocess
+import time
+
+from sessions.system.stamps import CLOCK_TICK_NS, is_before
 
 GIT = "git -c user.name=test -c user.email=test@localhost -c init.defaultBranch=main"
 
@@ -20,6 +23,14 @@ def make_repository(folder, files):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content.encode())
     shell(folder, "git init -q; git add -A; git commit -qm start")
+
+
+def pack(folder):
+    """As a clone or a `gc` does, and later than any file was written: git's index is not trusted for newer ones."""
+    shell(folder, "git repack -adq; touch .git/written")
+    while not is_before((folder / ".git/written").stat().st_ctime_ns, time.time_ns() - CLOCK_TICK_NS):
+        time.sleep(0.005)
+    os.utime(folder / ".git/index")
 
 
 def picture(folder):

@@ -17,12 +17,12 @@ import pytest
 import trio
 
 from sessions.secrets import Secrets
-from sessions.workspace import trees
+from sessions.workspace import tree, trees
 from sessions.workspace.checkpoints import Checkpoints, Refusal
 from sessions.workspace.path_locks import EVERYWHERE
 from sessions.workspace.spans import Owner, Span
 from sessions.workspace.undo_stack import UndoStack
-from tests.support.trees import picture
+from tests.support.trees import pack, picture, shell
 
 NAMES = ["a", "b", "c", "d", "d/e", "d/f", "d/f/g", "h/i", os.fsdecode(b"caf\xe9 *\n")]
 FILE_OPERATIONS = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.symlink", "os.chmod"}
@@ -30,7 +30,7 @@ FILE_OPERATIONS = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.symlink
 
 def serve(pipe, folder, root, watched):
     """The daemon's part, in a process that can be killed at its nth operation on a file."""
-    trees.MANY_TREES = 1 if watched else 0
+    trees.MANY_TREES, tree.FEWEST_FILES = 1 if watched else 0, 0
     fuse, spans = [], {}
     sys.addaudithook(
         lambda event, _: event in FILE_OPERATIONS and fuse and fuse.pop() and os.kill(os.getpid(), signal.SIGKILL)
@@ -77,6 +77,11 @@ class Run:
         self.root.mkdir()
         self.numbers = itertools.count(1)
         self.own = {}  # by turn: the lines that it added or, while it is undone, that the undo did
+        if seed // 2 % 2:  # its first contents are then in git's packs alone
+            for name in ("a", "b", "c", "d/e", "d/f/g", "h/i"):
+                self.edit(self.root / name)
+            shell(self.root, "git init -q; git add -A; git commit -qm start")
+            pack(self.root)
         self.start()
 
     def start(self):

@@ -3,56 +3,20 @@
 import os
 import shutil
 import threading
-import time
 
 import pytest
 import trio
 import trio.testing
 
-from sessions.secrets import Secrets
 from sessions.system.stamps import UNSETTLED, stamp_to_keep
-from sessions.workspace import checkpoints, disk, patch, tree, trees
+from sessions.workspace import checkpoints, disk, patch, survey, trees
 from sessions.workspace.checkpoints import Checkpoints, Refusal, Uncovered
 from sessions.workspace.path_locks import EVERYWHERE
-from sessions.workspace.spans import Owner, Span
 from sessions.workspace.undo_stack import UndoStack
+from tests.support.checkpoints import TOKEN
 from tests.support.trees import make_repository, picture, shell
 
 pytestmark = pytest.mark.needs("git")
-TOKEN = "token-1234567890"
-
-
-class Bench:
-    def __init__(self, nursery, tmp_path):
-        self.work, self.folder, self.secrets, self.seq = tmp_path / "work", tmp_path / "kept", Secrets(), 0
-        self.work.mkdir()
-        self.checkpoints = Checkpoints(nursery, str(self.folder), (), self.secrets)
-
-    async def turn(self, line):
-        self.seq += 1
-        span = Span(Owner("session", self.seq), bytes(self.work), is_tree=True, since_ns=time.time_ns())
-        try:
-            await self.checkpoints.begin(span)
-            shell(self.work, line)
-        finally:
-            await self.checkpoints.end(span)
-
-    async def undo(self):
-        """Returns the notes."""
-        undone = await self.checkpoints.work(
-            EVERYWHERE, lambda ledger: UndoStack(self.checkpoints, ledger, "session").undo(False)
-        )
-        return [note.replace(f"{self.work}/", "") for note in undone.notes]
-
-    def stored(self):
-        return b"".join(path.read_bytes() for path in self.folder.iterdir())
-
-
-@pytest.fixture
-async def bench(nursery, tmp_path):
-    bench = Bench(nursery, tmp_path)
-    yield bench
-    await bench.checkpoints.close()
 
 
 async def test_what_has_no_copy_is_named_and_the_rest_is_restored(bench, monkeypatch):
@@ -93,7 +57,7 @@ async def test_a_workspace_past_a_limit_is_named_without_being_copied(bench, mon
     for number in range(40):
         (bench.work / str(number)).write_text("0123456789")
     read, read_in = [], disk.read_in
-    monkeypatch.setattr(tree, limit, value)
+    monkeypatch.setattr(survey, limit, value)
     monkeypatch.setattr(disk, "read_in", lambda *arguments: read.append(1) or read_in(*arguments))
     for _ in range(2):
         with pytest.raises(Uncovered, match="the folder has over"):

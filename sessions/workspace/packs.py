@@ -1,0 +1,116 @@
+"""Lets a large repository's packs stand in for copies of the files that are as git stored them. All of it blocks.
+
+The packs are hard-linked into a private repository, so neither a `gc` nor the loss of `.git` takes them away. A blob
+stands in for a file only if the index has the file's present inode and change time, and git did not convert it. A
+change of line ends shows in the size; a filter, `ident` or an encoding may not, so their files are left out.
+"""
+
+import os
+import re
+import shutil
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from io import BytesIO
+from itertools import accumulate, groupby
+
+import structlog
+
+from sessions.system.folders import opened_folder
+from sessions.system.git import GitError, blob_id, git
+from sessions.system.stamps import is_before
+from sessions.workspace import disk
+from sessions.workspace.repository import folders_from_root
+
+FEWEST_FILES = 1_000  # fewer are copied in the time that git takes to answer
+BATCH_BYTES = 16 << 20
+# The second fits nothing. Without it, git 2.39 looks up the attributes of a subfolder's files under wrong paths.
+UNCONVERTED = (":(attr:!filter !ident !working-tree-encoding)", ":/.git")
+INDEX_ENTRY = re.compile(  # if a git prints another form, nothing matches, and all files are copied
+    rb"\d+ (\w+) \d\t[^\0]*\0  ctime: (\d+):(\d+)\n.*\n.*\tino: (\d+)\n.*\n  size: (\d+)\t.*\n"
+)
+
+Identity = tuple[int, int, int]  # as the index has them: a file's change time, half of its inode, and its size
+
+
+def identity_of(status: os.stat_result) -> Identity:
+    return status.st_ctime_ns, status.st_ino & 0xFFFFFFFF, status.st_size
+
+
+class Packs:
+    def __init__(self, path: str) -> None:
+        self._path, self._links = path, os.path.join(path, "objects", "pack")
+        self._indexed_ns = 0
+
+    @property
+    def exist(self) -> bool:
+        return os.path.isdir(self._links)
+
+    def outlived_bytes(self) -> int:
+        """Of the packs that their repository has dropped. The others take no room."""
+        with suppress(FileNotFoundError), os.scandir(self._links) as links:
+            return sum(link.stat().st_size for link in links if link.stat().st_nlink == 1)
+        return 0
+
+    def remove(self) -> None:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self._path)
+
+    def link(self, root: bytes) -> bool:
+        """In place of those that were linked before. Returns False if there are none that would serve."""
+        self.remove()
+        try:
+            return bool(folders_from_root(os.fsdecode(root))) and self._link(root)
+        except (OSError, GitError) as error:  # as when they are on another file system
+            structlog.get_logger().info("a checkpoint copies what git has too", why=str(error))
+            self.remove()
+            return False
+
+    def blobs(self, root: bytes) -> list[tuple[Identity, bytes]]:
+        """After `link`: each file that a blob stands in for, with that blob."""
+        try:
+            listing = git(root, "ls-files", "-z", "--stage", "--debug", "--", *UNCONVERTED)
+            entries = [entry.groups() for entry in INDEX_ENTRY.finditer(listing)]
+            stored_sizes = self._cat_file("--batch-check=%(objectsize)", [entry[0] for entry in entries]).splitlines()
+        except GitError as error:
+            structlog.get_logger().info("a checkpoint copies what git has too", why=str(error))
+            return []
+        return [
+            ((changed_ns, int(inode), int(size)), blob)
+            for (blob, seconds, rest, inode, size), stored in zip(entries, stored_sizes, strict=False)
+            if size == stored and is_before(changed_ns := int(seconds) * 10**9 + int(rest), self._indexed_ns)
+        ]
+
+    def read(self, sizes: Mapping[bytes, int]) -> Iterator[tuple[bytes, bytes | None]]:
+        """Each of these blobs with its content, or None if that is damaged or gone."""
+        with_totals = zip(sizes, accumulate(sizes.values()), strict=True)
+        for _, batch in groupby(with_totals, lambda pair: pair[1] // BATCH_BYTES):
+            blobs = [blob for blob, _ in batch]
+            answers = BytesIO(self._cat_file("--batch=%(objectsize)", blobs) if self.exist else b"")
+            for blob in blobs:
+                size = answers.readline().strip()
+                content = answers.read(int(size) + 1)[:-1] if size.isdigit() else None
+                yield blob, content if content is not None and blob_id(content, like=blob) == blob else None
+
+    def _link(self, root: bytes) -> bool:
+        asked = ("--show-object-format", "--git-path", "index", "--git-path", "objects/pack")
+        algorithm, *paths = git(root, "rev-parse", *asked).splitlines()
+        index = os.stat(os.path.join(root, paths[0]))
+        with opened_folder(os.path.normpath(os.path.join(root, paths[-1]))) as folder:
+            names = [name for name in disk.names_in(folder) if re.fullmatch(rb"\w+-\w+\.idx", name)]
+            # Most objects are loose then, and asking for each in vain would take longer than copying.
+            if sum(os.lstat(name, dir_fd=folder).st_size for name in names) < index.st_size // 20:
+                return False
+            git("/", "init", "--bare", "--template=", b"--object-format=" + algorithm, self._path, users_config=False)
+            for name in (*names, *(name.removesuffix(b"idx") + b"pack" for name in names)):
+                link = os.path.join(os.fsencode(self._links), name)
+                os.link(name, link, src_dir_fd=folder, follow_symlinks=False)
+                if not stat.S_ISREG(os.lstat(link).st_mode):
+                    raise OSError("a pack is not a file")
+        self._indexed_ns = index.st_mtime_ns
+        return True
+
+    def _cat_file(self, mode: str, blobs: list[bytes]) -> bytes:
+        """At a damaged pack git stops, and what it has said by then still holds."""
+        arguments, feed = ("--git-dir=.", "cat-file", "--buffer", mode), b"\n".join((*blobs, b""))
+        return git(self._path, *arguments, feed=feed, users_config=False, codes=(0, 128))

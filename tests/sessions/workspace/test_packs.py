@@ -1,0 +1,182 @@
+"""Git's packs stand in for copies only where they hold the very bytes, and for as long as they are needed."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from sessions.workspace import packs, tree, trees
+from sessions.workspace.checkpoints import Refusal
+from sessions.workspace.path_locks import EVERYWHERE
+from tests.support.checkpoints import TOKEN
+from tests.support.trees import pack, picture, shell
+
+pytestmark = pytest.mark.needs("git")
+PLAIN = "as git has it"
+ROT13 = "git config filter.rot.clean 'tr a-z n-za-m'; git config filter.rot.smudge 'tr a-z n-za-m'"
+ADD = "git add -A; git commit -qm more"
+
+
+@pytest.fixture(autouse=True)
+def every_repository_is_large(monkeypatch):
+    monkeypatch.setattr(tree, "FEWEST_FILES", 0)
+
+
+def start(folder, line="true", init=""):
+    shell(folder, f"git init -q {init}; echo {PLAIN} > plain; echo other > a; {ADD}; {line}")
+    pack(folder)
+
+
+def copied(bench):
+    return b"".join(path.read_bytes() for path in bench.folder.glob("*.copies"))
+
+
+async def tidy(bench):
+    await bench.checkpoints.work(EVERYWHERE, bench.checkpoints.tidy)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        rf"echo '* text=auto' > .gitattributes; printf 'a\r\nb\n' > a; {ADD}",
+        r"printf 'a\r\n' > a; git -c core.autocrlf=input add a; git commit -qm more",
+        f"echo 'a eol=crlf' > .gitattributes; {ADD}; rm a; git checkout -q a",
+        f"echo '$Id: {'0' * 40} $' > a; {ADD}; echo 'a ident' > .git/info/attributes; rm a; git checkout -q a",
+        f"{ROT13}; echo 'a filter=rot' > .gitattributes; echo words > a; {ADD}",
+        f"{ROT13}; echo 'a filter=rot' > .git/info/attributes; echo words > a; {ADD}",
+        f"echo 'a working-tree-encoding=IBM037' > .gitattributes; echo words > a; {ADD}",
+        "git update-index --assume-unchanged a; touch -r a .git/time; echo OTHER > a; touch -r .git/time a",
+        "git config core.trustctime false; touch -r a .git/time; echo OTHER > a; touch -r .git/time a",
+        "echo new > b; git add -N b; echo untracked > c",
+        f"chmod 600 a; ln a twin; ln -s a link; touch empty; mkfifo pipe; {ADD}",
+        f"""echo odd > "$(printf 'caf\\351\\n100644 0 0\\tx')"; {ADD}""",
+        "git update-index --index-version 4 --split-index",
+        f"mkdir inner; (cd inner; git init -q; echo inner > a; {ADD})",
+    ],
+)
+async def test_deleted_files_come_back_exactly_whatever_git_made_of_them(bench, line):
+    start(bench.work, line)
+    await bench.turn("rm -f pipe")
+    assert PLAIN.encode() not in copied(bench)
+    before = picture(bench.work)
+    await bench.turn("find . -name .git -prune -o ! -type d -exec rm {} +")
+    assert await bench.undo() == [] and picture(bench.work) == before
+
+
+@pytest.mark.parametrize("init", ["", "--object-format=sha256"])
+async def test_packed_files_are_not_copied_and_outlive_their_repository(bench, init, monkeypatch):
+    monkeypatch.setattr(packs, "BATCH_BYTES", 10)
+    start(bench.work, init=init)
+    shell(bench.work, f"echo loose > b; {ADD}; echo edited > a")
+    before = picture(bench.work)
+    await bench.turn("true")
+    assert copied(bench) == b"edited\nloose\n"
+    await bench.checkpoints.close()
+    bench.restart()
+    await bench.turn("rm -rf .git *")
+    [note] = await bench.undo()
+    assert "git's own files" in note and picture(bench.work) == before
+
+
+async def test_a_filter_counts_in_a_workspace_below_the_top(bench):
+    top = bench.work
+    start(top, f"{ROT13}; mkdir -p s/d; echo 's/d/a filter=rot' > .gitattributes; echo word | tee s/d/a > s/b; {ADD}")
+    bench.work = top / "s"
+    await bench.turn("true")
+    assert copied(bench) == b"word\n"
+    await bench.turn("rm -r *")
+    assert await bench.undo() == [] and shell(bench.work, "cat d/a b") == "word\nword\n"
+
+
+async def test_a_file_that_is_touched_or_made_executable_keeps_its_content(bench):
+    start(bench.work)
+    before = picture(bench.work)
+    await bench.turn("chmod +x a")
+    await bench.turn("touch plain")
+    assert await bench.undo() == [] and picture(bench.work) == before
+    with pytest.raises(Refusal):
+        await bench.undo()
+
+
+async def test_packs_that_git_has_dropped_serve_until_they_are_let_go(bench):
+    start(bench.work)
+    await bench.turn("true")
+    without_packs = bench.checkpoints.disk_bytes()
+    shell(bench.work, "git rm -q --cached a; git commit -q --amend --allow-empty -m other")
+    shell(bench.work, "git reflog expire --expire=now --all; git gc -q --prune=now")
+    assert bench.checkpoints.disk_bytes() > without_packs
+    await bench.turn("rm a")
+    await tidy(bench)
+    assert not list(bench.folder.glob("*.packs"))
+    assert await bench.undo() == [] and (bench.work / "a").read_text() == "other\n"
+
+
+async def test_a_secret_in_a_pack_is_never_copied_out_of_it(bench):
+    start(bench.work, f"echo {TOKEN} | tee key > .env; {ADD}")
+    bench.secrets.add(TOKEN)
+    await bench.turn("true")
+    holders = [bytes(bench.work / ".env"), bytes(bench.work / "uncovered/.env")]
+    assert bench.checkpoints.unkept_files(bytes(bench.work), holders) == {holders[0]}
+    await bench.turn("rm key a")
+    assert await bench.undo() == ["key was left as it is: it held a credential"]
+    assert TOKEN.encode() not in bench.stored() + await bench.recorded() and (bench.work / "a").exists()
+
+
+@pytest.mark.parametrize("damage", [os.remove, lambda path: path.write_bytes(bytes(200))], ids=["gone", "zeroed"])
+async def test_a_damaged_pack_is_named_and_never_restored(bench, damage):
+    start(bench.work)
+    await bench.turn("true")
+    [link] = bench.folder.glob("*.packs/objects/pack/*.pack")
+    link.chmod(0o600)
+    damage(link)
+    await bench.turn("echo new | tee a made")
+    assert await bench.undo() == ["a was left as it is: the copy is gone"]
+    assert sorted(picture(bench.work)) == ["a", "plain"]
+
+
+async def test_files_are_copied_if_a_power_cut_took_the_links(bench, monkeypatch):
+    start(bench.work)
+    await bench.turn("true")
+    monkeypatch.setattr(trees, "IDLE_TREE_S", 0)
+    await tidy(bench)
+    assert bench.checkpoints.is_cold(bytes(bench.work))
+    shutil.rmtree(*bench.folder.glob("*.packs"))
+    await bench.turn("rm a")
+    assert await bench.undo() == [] and (bench.work / "a").read_text() == "other\n"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "mv .git/objects/pack ../pack; ln -s ../../../pack .git/objects/pack",
+        'for p in .git/objects/pack/*.pack; do mv $p ..; ln -s "$PWD/../${p##*/}" $p; done',
+        "echo damaged > .git/index",
+    ],
+)
+async def test_files_are_copied_from_a_repository_that_is_odd(bench, line):
+    start(bench.work)
+    shell(bench.work, line)
+    await bench.turn("true")
+    assert PLAIN.encode() in copied(bench)
+
+
+async def test_files_are_copied_from_another_file_system(bench):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as other:
+        if os.stat(other).st_dev == bench.work.stat().st_dev:
+            pytest.skip("the tests' own folder is on that file system")
+        bench.work = Path(os.path.realpath(other))
+        start(bench.work)
+        await bench.turn("true")
+        assert PLAIN.encode() in copied(bench) and not list(bench.folder.glob("*.packs"))
+
+
+async def test_what_a_killed_first_scan_left_is_removed(bench):
+    start(bench.work)
+    await bench.turn("true")
+    await bench.checkpoints.work(EVERYWHERE, lambda ledger: ledger.run("DELETE FROM folders"))
+    await bench.checkpoints.close()
+    bench.restart()
+    await tidy(bench)
+    assert not [path for path in bench.folder.iterdir() if path.suffix in (".copies", ".packs")]
