@@ -53,22 +53,32 @@ def git(
     settings = [word for setting in INERT for word in ("-c", setting)]
     name = "git " + next(word for word in map(os.fsdecode, arguments) if not word.startswith("-"))
     seconds = seconds or PATIENCE_S
-    try:
-        done = subprocess.run(
-            [program, "-C", folder, *settings, *arguments],
-            input=feed if isinstance(feed, bytes) else None,
-            stdin=None if isinstance(feed, bytes) else feed,
-            capture_output=True,
-            env={**environ, **ENVIRON},
-            timeout=seconds,
-        )
-    except OSError as error:
-        raise GitError(f"{name} could not start: {error.strerror}") from None
-    except subprocess.TimeoutExpired:
-        raise GitError(f"{name} took over {seconds:g} s") from None
-    if done.returncode not in codes:
-        raise GitFailed(f"{name} failed: {done.stderr.decode(errors='replace').strip()}")
-    return done.stdout
+    # Files, not pipes: git writes 4 KiB at a time, and each read would take the GIL from another thread.
+    with _memory_file(feed if isinstance(feed, bytes) else b"") as given, _memory_file(b"") as output:
+        try:
+            done = subprocess.run(
+                [program, "-C", folder, *settings, *arguments],
+                stdin=given if isinstance(feed, bytes) else feed,
+                stdout=output,
+                stderr=subprocess.PIPE,
+                env={**environ, **ENVIRON},
+                timeout=seconds,
+            )
+        except OSError as error:
+            raise GitError(f"{name} could not start: {error.strerror}") from None
+        except subprocess.TimeoutExpired:
+            raise GitError(f"{name} took over {seconds:g} s") from None
+        if done.returncode not in codes:
+            raise GitFailed(f"{name} failed: {done.stderr.decode(errors='replace').strip()}")
+        output.seek(0)
+        return output.read()
+
+
+def _memory_file(content: bytes) -> BinaryIO:
+    file = open(os.memfd_create("git"), "r+b")  # noqa: SIM115
+    file.write(content)
+    file.seek(0)
+    return file
 
 
 def listed(folder: bytes, *options: str) -> list[bytes]:

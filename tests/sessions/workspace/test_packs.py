@@ -46,7 +46,7 @@ async def tidy(bench):
         f"echo '$Id: {'0' * 40} $' > a; {ADD}; echo 'a ident' > .git/info/attributes; rm a; git checkout -q a",
         f"{ROT13}; echo 'a filter=rot' > .gitattributes; echo words > a; {ADD}",
         f"{ROT13}; echo 'a filter=rot' > .git/info/attributes; echo words > a; {ADD}",
-        f"echo 'a working-tree-encoding=IBM037' > .gitattributes; echo words > a; {ADD}",
+        f"echo 'a working-tree-encoding=IBM037' > .gitattributes; printf '\\201' > a; {ADD}",
         "git update-index --assume-unchanged a; touch -r a .git/time; echo OTHER > a; touch -r .git/time a",
         "git config core.trustctime false; touch -r a .git/time; echo OTHER > a; touch -r .git/time a",
         "echo new > b; git add -N b; echo untracked > c",
