@@ -1,10 +1,11 @@
 """What git ignores in a folder, whether or not it is in a repository. All of it blocks."""
 
 import os
+import re
 import stat
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from sessions.system.git import GitError, git, listed
 from sessions.system.stamps import stamp_of
@@ -17,12 +18,30 @@ Matcher = Callable[[bytes], bool | None]  # of a relative path, which ends in / 
 def matcher(lines: Iterable[str]) -> Matcher:
     from pathspec import GitIgnoreSpec  # late: 15 ms that most daemons need not spend at their start
 
-    patterns = list(GitIgnoreSpec([]).patterns)
+    patterns, words = list(GitIgnoreSpec([]).patterns), list[str]()
     for line in lines:
         with suppress(ValueError):  # git skips a malformed pattern too
-            patterns += GitIgnoreSpec.from_lines([line], backend="simple").patterns
-    spec = GitIgnoreSpec(patterns, backend="simple")
-    return lambda path: spec.check_file(os.fsdecode(path)).include
+            for pattern in GitIgnoreSpec.from_lines([line], backend="simple").patterns:
+                if pattern.include is not None:
+                    patterns.append(pattern)
+                    words.append(_needed_word(line))
+
+    @lru_cache(256)
+    def spec_of(numbers: tuple[int, ...]) -> GitIgnoreSpec:
+        return GitIgnoreSpec([patterns[number] for number in numbers], backend="simple")
+
+    def fits(path: bytes) -> bool | None:
+        text = os.fsdecode(path)  # trying every pattern on every folder would take a third of a scan
+        numbers = tuple([number for number, word in enumerate(words) if word in text])
+        return spec_of(numbers).check_file(text).include if numbers else None
+
+    return fits
+
+
+def _needed_word(pattern: str) -> str:
+    """One that every path which fits has. It may be empty."""
+    words: list[str] = re.findall(r"[\w.-]*", re.split(r"[\[\\]", pattern)[0])
+    return max(words, key=len)
 
 
 def _lines(path: bytes) -> list[str]:

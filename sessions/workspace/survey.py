@@ -46,13 +46,14 @@ class Survey:
         due = [self._root]
         while due:
             self._check_cancelled()
-            with suppress(OSError), os.scandir(due.pop()) as entries:  # the scan deals with what cannot be listed
+            folder = due.pop()
+            if folder != self._root and (folder in self._own or self._ignores.ignores(folder, True)):
+                continue
+            with suppress(OSError), os.scandir(folder) as entries:  # the scan deals with what cannot be listed
                 for entry in entries:
                     if not entry.is_dir(follow_symlinks=False):
                         yield entry
-                    elif not (
-                        entry.name == b".git" or entry.path in self._own or self._ignores.ignores(entry.path, True)
-                    ):
+                    elif entry.name != b".git":
                         due.append(entry.path)
 
     def _size_of_copy(self, file: os.DirEntry[bytes]) -> int:
