@@ -11,6 +11,7 @@ import subprocess
 from collections.abc import Container, Mapping
 from typing import BinaryIO
 
+from sessions.system.memory_file import memory_file
 from sessions.system.programs import SYSTEM_PATH, system_program
 
 PATIENCE_S = 120
@@ -54,7 +55,7 @@ def git(
     name = "git " + next(word for word in map(os.fsdecode, arguments) if not word.startswith("-"))
     seconds = seconds or PATIENCE_S
     # Files, not pipes: git writes 4 KiB at a time, and each read would take the GIL from another thread.
-    with _memory_file(feed if isinstance(feed, bytes) else b"") as given, _memory_file(b"") as output:
+    with _file_with(feed if isinstance(feed, bytes) else b"") as given, _file_with(b"") as output:
         try:
             done = subprocess.run(
                 [program, "-C", folder, *settings, *arguments],
@@ -74,8 +75,8 @@ def git(
         return output.read()
 
 
-def _memory_file(content: bytes) -> BinaryIO:
-    file = open(os.memfd_create("git"), "r+b")  # noqa: SIM115
+def _file_with(content: bytes) -> BinaryIO:
+    file = open(memory_file("git"), "r+b")  # noqa: SIM115
     file.write(content)
     file.seek(0)
     return file

@@ -18,6 +18,13 @@ def is_before(file_time_ns: int, moment_ns: int) -> bool:
     return moment_ns - file_time_ns > (CLOCK_TICK_NS if file_time_ns % 10**9 else COARSE_TICK_NS)
 
 
+def inode_at(path: str | bytes) -> int:
+    try:
+        return os.stat(path).st_ino
+    except OSError:
+        return 0
+
+
 def stamp_at(path: str) -> int | None:
     try:
         return stamp_of(os.stat(path))

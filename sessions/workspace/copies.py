@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from sessions.system.git import blob_id
 from sessions.workspace.disk import HoldsSecret
 from sessions.workspace.listings import IN_PACKS, NO_COPY, Entry
 from sessions.workspace.packs import Packs
@@ -57,7 +58,7 @@ class Copies:
         """The owner calls `close`."""
         self._file = open(os.open(shelf.file, os.O_RDWR | os.O_CREAT, 0o600), "r+b", 1 << 18)  # noqa: SIM115
         self._packs, self._holds_secret = shelf.packs, holds_secret
-        self._had_packs = self._packs.exist
+        self._had_packs = self._packs.are_readable()
         self.size = self._file.seek(0, os.SEEK_END)
 
     def flush(self) -> None:
@@ -91,13 +92,15 @@ class Copies:
                 entry.version = Version(mode, digest_of(copy))
             elif now is not None and checksum_of(now) == checksum:
                 entry.version, entry.offset = Version(mode, digest_of(now)), NO_COPY
+        elif entry.offset == NO_COPY and now is not None and blob_id(now, like=checksum) == checksum:
+            entry.version = Version(mode, digest_of(now))
 
     def unpack(self, entries: Iterable[Entry]) -> Iterator[tuple[bytes, Entry]]:
         """Copy those that are in the packs. Yields each blob's id, with an entry that has no mode."""
         sizes = {entry.version.digest: entry.size for entry in entries if entry.offset == IN_PACKS}
         for blob, content in self._packs.read(sizes):
             if content is None or self._holds_secret(content):
-                yield blob, Entry(Version(0, blob, "lost" if content is None else "secret"))
+                yield blob, Entry(Version(0, blob, "lost" if content is None else "committed"))
             else:
                 yield blob, Entry(Version(0, digest_of(content)), offset=self.add(content), size=len(content))
 

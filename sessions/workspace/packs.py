@@ -9,7 +9,8 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from io import BytesIO
 from itertools import accumulate, groupby
@@ -18,12 +19,13 @@ import structlog
 
 from sessions.system.folders import opened_folder
 from sessions.system.git import GitError, blob_id, git
-from sessions.system.stamps import is_before
+from sessions.system.stamps import inode_at, is_before
 from sessions.workspace import disk
 from sessions.workspace.repository import folders_from_root
 
 FEWEST_FILES = 1_000  # fewer are copied in the time that git takes to answer
 BATCH_BYTES = 16 << 20
+MOST_ATTEMPTS = 10  # for each batch
 # The second fits nothing. Without it, git 2.39 looks up the attributes of a subfolder's files under wrong paths.
 UNCONVERTED = (":(attr:!filter !ident !working-tree-encoding)", ":/.git")
 INDEX_ENTRY = re.compile(  # if a git prints another form, nothing matches, and all files are copied
@@ -40,16 +42,23 @@ def identity_of(status: os.stat_result) -> Identity:
 class Packs:
     def __init__(self, path: str) -> None:
         self._path, self._links = path, os.path.join(path, "objects", "pack")
+        self._source = os.path.join(path, "source")  # a symlink to the folder that they were linked from
         self._indexed_ns = 0
 
     @property
     def exist(self) -> bool:
         return os.path.isdir(self._links)
 
+    def are_readable(self) -> bool:
+        """Nothing of the private repository is synced, so a power cut may have damaged it."""
+        with suppress(GitError):
+            return self.exist and bool(self._cat_file("--batch-check", [b"HEAD"]))
+        return False
+
     def outlived_bytes(self) -> int:
         """Of the packs that their repository has dropped. The others take no room."""
         with suppress(FileNotFoundError), os.scandir(self._links) as links:
-            return sum(link.stat().st_size for link in links if link.stat().st_nlink == 1)
+            return sum(it.stat().st_size for it in links if inode_at(f"{self._source}/{it.name}") != it.stat().st_ino)
         return 0
 
     def remove(self) -> None:
@@ -85,23 +94,38 @@ class Packs:
         """Each of these blobs with its content, or None if that is damaged or gone."""
         with_totals = zip(sizes, accumulate(sizes.values()), strict=True)
         for _, batch in groupby(with_totals, lambda pair: pair[1] // BATCH_BYTES):
-            blobs = [blob for blob, _ in batch]
-            answers = BytesIO(self._cat_file("--batch=%(objectsize)", blobs) if self.exist else b"")
-            for blob in blobs:
-                size = answers.readline().strip()
-                content = answers.read(int(size) + 1)[:-1] if size.isdigit() else None
-                yield blob, content if content is not None and blob_id(content, like=blob) == blob else None
+            due = deque(blob for blob, _ in batch)
+            for _ in range(MOST_ATTEMPTS):
+                with suppress(GitError):  # what is still due in the end is reported as gone
+                    yield from self._read_some(due) if due else ()
+            yield from ((blob, None) for blob in due)
+
+    def _read_some(self, due: deque[bytes]) -> Iterator[tuple[bytes, bytes | None]]:
+        """Up to the first that git cannot give."""
+        answers = BytesIO(self._cat_file("--batch=%(objectsize)", due))
+        while due:
+            blob, size = due.popleft(), answers.readline().strip()
+            content = answers.read(int(size) + 1)[:-1] if size.isdigit() else None
+            if content is None or blob_id(content, like=blob) != blob:
+                yield blob, None
+                return
+            yield blob, content
 
     def _link(self, root: bytes) -> bool:
         asked = ("--show-object-format", "--git-path", "index", "--git-path", "objects/pack")
         algorithm, *paths = git(root, "rev-parse", *asked).splitlines()
         index = os.stat(os.path.join(root, paths[0]))
-        with opened_folder(os.path.normpath(os.path.join(root, paths[-1]))) as folder:
+        # A filter's work outlasts the attribute that called for it. What LFS does shows in the size.
+        filters = git(root, "config", "--name-only", "--get-regexp", r"^filter\.", codes=(0, 1)).splitlines()
+        if not all(name.startswith(b"filter.lfs.") for name in filters):
+            return False
+        with opened_folder(source := os.path.normpath(os.path.join(root, paths[-1]))) as folder:
             names = [name for name in disk.names_in(folder) if re.fullmatch(rb"\w+-\w+\.idx", name)]
             # Most objects are loose then, and asking for each in vain would take longer than copying.
             if sum(os.lstat(name, dir_fd=folder).st_size for name in names) < index.st_size // 20:
                 return False
             git("/", "init", "--bare", "--template=", b"--object-format=" + algorithm, self._path, users_config=False)
+            os.symlink(source, self._source)
             for name in (*names, *(name.removesuffix(b"idx") + b"pack" for name in names)):
                 link = os.path.join(os.fsencode(self._links), name)
                 os.link(name, link, src_dir_fd=folder, follow_symlinks=False)
@@ -110,7 +134,7 @@ class Packs:
         self._indexed_ns = index.st_mtime_ns
         return True
 
-    def _cat_file(self, mode: str, blobs: list[bytes]) -> bytes:
+    def _cat_file(self, mode: str, blobs: Iterable[bytes]) -> bytes:
         """At a damaged pack git stops, and what it has said by then still holds."""
         arguments, feed = ("--git-dir=.", "cat-file", "--buffer", mode), b"\n".join((*blobs, b""))
         return git(self._path, *arguments, feed=feed, users_config=False, codes=(0, 128))

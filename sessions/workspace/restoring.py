@@ -16,6 +16,7 @@ from sessions.system.folders import opened_folder
 from sessions.system.git import GitError, git
 from sessions.workspace import disk
 from sessions.workspace.ledger import Ledger
+from sessions.workspace.repository import folders_from_root
 from sessions.workspace.versions import Change, Gap, Version, digest_of, is_binary, shown
 
 NEW_FOLDER = stat.S_IFDIR | 0o755
@@ -112,7 +113,7 @@ class Plan:
         if base and current and not current.gap and stat.S_IFMT(base.mode) == stat.S_IFMT(current.mode):
             if wanted and stat.S_IFMT(wanted.mode) == stat.S_IFMT(base.mode):
                 if (digest := self._merged(base, current, wanted)) is not None:
-                    return Version(wanted.mode if current.mode == base.mode else current.mode, digest)
+                    return Version(wanted.mode if current.mode == base.mode else current.mode, digest, wanted.gap)
             elif current.digest == base.digest:
                 return wanted
         if current and wanted and current.digest == wanted.digest and _is_folder(current) == wanted.is_folder:
@@ -174,6 +175,17 @@ class Plan:
         return any(self._planned.get(child, True) for child in children)
 
 
+def _content_of(ledger: Ledger, path: bytes, version: Version) -> bytes:
+    if version.gap == "committed":
+        for repository in folders_from_root(os.path.dirname(os.fsdecode(path)))[:1]:
+            with suppress(GitError):
+                return git(repository, "--no-replace-objects", "cat-file", "blob", version.digest)
+        raise OSError("it held a credential, and git no longer has it")
+    if (content := b"" if version.is_folder else ledger.load(version)) is None:
+        raise OSError("the copy is gone")
+    return content
+
+
 def carry_out(ledger: Ledger, changes: Sequence[Change], holds_secret: disk.HoldsSecret) -> dict[bytes, str]:
     """Make a plan's changes. Returns the paths that were left, with the reason."""
     left: dict[bytes, str] = {}
@@ -187,10 +199,7 @@ def carry_out(ledger: Ledger, changes: Sequence[Change], holds_secret: disk.Hold
                 if current != change.after:
                     left[change.path] = "it was changed meanwhile"
             elif version:
-                content = ledger.load(version) if version.has_content else b""
-                if content is None:
-                    raise OSError("the copy is gone")
-                disk.put(change.path, version, content)
+                disk.put(change.path, version, _content_of(ledger, change.path, version))
             elif current:
                 disk.remove(change.path, current)
         except OSError as error:

@@ -17,7 +17,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from sessions.system.folders import opened_folder
-from sessions.system.stamps import UNSETTLED, is_before, stamp_of
+from sessions.system.stamps import UNSETTLED, inode_at, is_before, stamp_of
 from sessions.workspace import disk
 from sessions.workspace.births import sole_birth_ns
 from sessions.workspace.copies import Copies, Shelf, checksum_of
@@ -37,13 +37,6 @@ class Found(Struct, gc=False):
     change: Change
     at_ns: int  # when it happened, at the latest
     inode: int
-
-
-def _inode_of(path: bytes) -> int:
-    try:
-        return os.stat(path).st_ino
-    except OSError:
-        return 0
 
 
 class Tree:
@@ -100,7 +93,7 @@ class Tree:
         """Whether a scan is sure to find nothing. It takes microseconds."""
         if not self._watch or self._watch.has_events() or self._linked or self._rules_changed:
             return False
-        return bool(self._root_inode) and self._root_inode == _inode_of(self.root) and self._ignores.is_untouched()
+        return bool(self._root_inode) and self._root_inode == inode_at(self.root) and self._ignores.is_untouched()
 
     def scan(self, counts: bool, check_cancelled: Callable[[], None], since_ns: int = 0) -> list[Found]:
         """Returns the changes if they count. After an exception, the tree is fit only to be closed."""
@@ -143,7 +136,7 @@ class Tree:
 
     def _touched(self) -> dict[bytes, set[bytes]] | None:
         """None: anything may have changed."""
-        inode, self._root_inode = self._root_inode, _inode_of(self.root)
+        inode, self._root_inode = self._root_inode, inode_at(self.root)
         if self._watch is None:
             return None
         touched = self._watch.touched()

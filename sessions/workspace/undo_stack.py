@@ -175,13 +175,13 @@ def relative(path: bytes, workspace: bytes) -> str:
 
 def _why_left(change: Change, plan: Plan, force: bool) -> str | None:
     base, wanted = change.before, change.after
-    if wanted and wanted.gap:
+    if wanted and wanted.gap and not wanted.is_restorable:
         return WHY_NO_COPY[wanted.gap]
     now = plan.gap_at(change.path)
-    if not (gap := now or change.gap):
+    if not (gap := now or (base.gap if base else None)):
         return None if change.sure or force else f"someone else may have changed it{WITH_FORCE}"
     is_kept_for_redo = not now and gap == "ignored" and base is not None and not base.is_folder
-    if is_kept_for_redo or (wanted and wanted.has_content):
+    if is_kept_for_redo or (wanted and not wanted.is_folder):
         return None if force else WHY_NO_COPY[gap] + WITH_FORCE
     return WHY_NO_COPY[gap]
 

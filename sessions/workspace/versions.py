@@ -14,10 +14,11 @@ LARGEST_FILE = 32 << 20
 LARGEST_IGNORED_FILE = 1 << 20
 EXACT_COUNT_LINES = 20_000  # the exact count takes quadratic time
 
-Gap = Literal["large", "secret", "ignored", "git", "unreadable", "moved in", "lost"]
+Gap = Literal["large", "secret", "committed", "ignored", "git", "unreadable", "moved in", "lost"]
 WHY_NO_COPY: dict[Gap, str] = {
     "large": f"it is over {LARGEST_FILE >> 20} MiB",
     "secret": "it held a credential",
+    "committed": "it held a credential",  # its digest is the id of a blob, from which undo can restore it
     "ignored": f"git ignores it, and it is a folder or over {LARGEST_IGNORED_FILE >> 20} MiB",
     "git": "checkpoints do not cover git's own files",
     "unreadable": "it could not be read",
@@ -36,6 +37,10 @@ class Version(Struct, frozen=True, array_like=True, gc=False):
     @property
     def is_folder(self) -> bool:
         return stat.S_ISDIR(self.mode)
+
+    @property
+    def is_restorable(self) -> bool:
+        return self.gap in (None, "committed")
 
     @property
     def has_content(self) -> bool:

@@ -32,10 +32,10 @@ class Bench:
         finally:
             await self.checkpoints.end(span)
 
-    async def undo(self):
+    async def undo(self, force=False):
         """Returns the notes."""
         undone = await self.checkpoints.work(
-            EVERYWHERE, lambda ledger: UndoStack(self.checkpoints, ledger, "session").undo(False)
+            EVERYWHERE, lambda ledger: UndoStack(self.checkpoints, ledger, "session").undo(force)
         )
         return [note.replace(f"{self.work}/", "") for note in undone.notes]
 

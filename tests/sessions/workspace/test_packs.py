@@ -7,15 +7,16 @@ from pathlib import Path
 
 import pytest
 
-from sessions.workspace import packs, tree, trees
+from sessions.workspace import packs, tree
 from sessions.workspace.checkpoints import Refusal
 from sessions.workspace.path_locks import EVERYWHERE
+from sessions.workspace.spans import Owner, Span
 from tests.support.checkpoints import TOKEN
 from tests.support.trees import pack, picture, shell
 
 pytestmark = pytest.mark.needs("git")
 PLAIN = "as git has it"
-ROT13 = "git config filter.rot.clean 'tr a-z n-za-m'; git config filter.rot.smudge 'tr a-z n-za-m'"
+ROT13 = "git -c 'filter.rot.clean=tr a-z n-za-m' add -A; git commit -qm more"
 ADD = "git add -A; git commit -qm more"
 
 
@@ -44,8 +45,8 @@ async def tidy(bench):
         r"printf 'a\r\n' > a; git -c core.autocrlf=input add a; git commit -qm more",
         f"echo 'a eol=crlf' > .gitattributes; {ADD}; rm a; git checkout -q a",
         f"echo '$Id: {'0' * 40} $' > a; {ADD}; echo 'a ident' > .git/info/attributes; rm a; git checkout -q a",
-        f"{ROT13}; echo 'a filter=rot' > .gitattributes; echo words > a; {ADD}",
-        f"{ROT13}; echo 'a filter=rot' > .git/info/attributes; echo words > a; {ADD}",
+        f"echo 'a filter=rot' > .gitattributes; echo words > a; {ROT13}",
+        f"echo 'a filter=rot' > .git/info/attributes; echo words > a; {ROT13}",
         f"echo 'a working-tree-encoding=IBM037' > .gitattributes; printf '\\201' > a; {ADD}",
         "git update-index --assume-unchanged a; touch -r a .git/time; echo OTHER > a; touch -r .git/time a",
         "git config core.trustctime false; touch -r a .git/time; echo OTHER > a; touch -r .git/time a",
@@ -82,7 +83,7 @@ async def test_packed_files_are_not_copied_and_outlive_their_repository(bench, i
 
 async def test_a_filter_counts_in_a_workspace_below_the_top(bench):
     top = bench.work
-    start(top, f"{ROT13}; mkdir -p s/d; echo 's/d/a filter=rot' > .gitattributes; echo word | tee s/d/a > s/b; {ADD}")
+    start(top, f"mkdir -p s/d; echo 's/d/a filter=rot' > .gitattributes; echo word | tee s/d/a > s/b; {ROT13}")
     bench.work = top / "s"
     await bench.turn("true")
     assert copied(bench) == b"word\n"
@@ -103,6 +104,7 @@ async def test_a_file_that_is_touched_or_made_executable_keeps_its_content(bench
 async def test_packs_that_git_has_dropped_serve_until_they_are_let_go(bench):
     start(bench.work)
     await bench.turn("true")
+    shell(bench.work, "mkdir ../other; ln .git/objects/pack/* ../other")  # as another workspace's checkpoints do
     without_packs = bench.checkpoints.disk_bytes()
     shell(bench.work, "git rm -q --cached a; git commit -q --amend --allow-empty -m other")
     shell(bench.work, "git reflog expire --expire=now --all; git gc -q --prune=now")
@@ -113,15 +115,42 @@ async def test_packs_that_git_has_dropped_serve_until_they_are_let_go(bench):
     assert await bench.undo() == [] and (bench.work / "a").read_text() == "other\n"
 
 
-async def test_a_secret_in_a_pack_is_never_copied_out_of_it(bench):
-    start(bench.work, f"echo {TOKEN} | tee key > .env; {ADD}")
+@pytest.mark.parametrize("line", ["rm -r d", "echo clean > d/key", "echo more >> d/key"])
+async def test_a_secret_in_a_pack_is_restored_from_git_and_never_copied(bench, line):
+    start(bench.work, f"mkdir d; echo {TOKEN} | tee d/key > .env; {ADD}")
     bench.secrets.add(TOKEN)
-    await bench.turn("true")
+    before = picture(bench.work)
+    await bench.turn(line)
     holders = [bytes(bench.work / ".env"), bytes(bench.work / "uncovered/.env")]
-    assert bench.checkpoints.unkept_files(bytes(bench.work), holders) == {holders[0]}
-    await bench.turn("rm key a")
-    assert await bench.undo() == ["key was left as it is: it held a credential"]
-    assert TOKEN.encode() not in bench.stored() + await bench.recorded() and (bench.work / "a").exists()
+    assert bench.checkpoints.unkept_files(bytes(bench.work), holders) - {bytes(bench.work / "d/key")} == {holders[0]}
+    await bench.undo(force=">>" in line)  # which overwrites a credential that has no copy
+    assert picture(bench.work) == before
+    assert TOKEN.encode() not in bench.stored() + await bench.recorded()
+
+
+async def test_a_secret_that_git_no_longer_has_is_named(bench):
+    start(bench.work, f"echo {TOKEN} > key; {ADD}")
+    bench.secrets.add(TOKEN)
+    await bench.turn("rm -rf key a .git/objects/pack")
+    assert await bench.undo() == ["key was left as it is: it held a credential, and git no longer has it"]
+    assert sorted(picture(bench.work)) == ["a", "plain"]
+
+
+async def test_neither_a_damaged_blob_nor_a_failure_of_git_costs_other_files(bench, monkeypatch):
+    start(bench.work, f"head -c 5000 /dev/urandom > b; {ADD}")
+    [path] = bench.work.glob(".git/objects/pack/*.pack")
+    path.chmod(0o600)
+    path.write_bytes(path.read_bytes().replace((bench.work / "b").read_bytes()[2000:2020], bytes(20)))
+    await bench.turn("true")
+    git, codes = packs.git, [()]  # no exit code will do, once
+
+    def failing_once(*arguments, **options):
+        return git(*arguments, **options | {"codes": codes.pop()} if codes else options)
+
+    monkeypatch.setattr(packs, "git", failing_once)
+    await bench.turn("rm *")
+    assert await bench.undo() == ["b was left as it is: the copy is gone"] and not codes
+    assert sorted(picture(bench.work)) == ["a", "plain"]
 
 
 @pytest.mark.parametrize("damage", [os.remove, lambda path: path.write_bytes(bytes(200))], ids=["gone", "zeroed"])
@@ -136,15 +165,18 @@ async def test_a_damaged_pack_is_named_and_never_restored(bench, damage):
     assert sorted(picture(bench.work)) == ["a", "plain"]
 
 
-async def test_files_are_copied_if_a_power_cut_took_the_links(bench, monkeypatch):
+@pytest.mark.parametrize("damage", [shutil.rmtree, lambda path: (path / "HEAD").write_text("")], ids=["gone", "empty"])
+async def test_files_are_copied_if_a_power_cut_took_the_links(bench, damage):
     start(bench.work)
-    await bench.turn("true")
-    monkeypatch.setattr(trees, "IDLE_TREE_S", 0)
-    await tidy(bench)
+    await bench.checkpoints.begin(Span(Owner("session", 0), bytes(bench.work), True, b"touch made"))
+    (bench.work / "made").touch()
+    await bench.checkpoints.close()
+    bench.restart()
     assert bench.checkpoints.is_cold(bytes(bench.work))
-    shutil.rmtree(*bench.folder.glob("*.packs"))
+    damage(*bench.folder.glob("*.packs"))
     await bench.turn("rm a")
-    assert await bench.undo() == [] and (bench.work / "a").read_text() == "other\n"
+    assert await bench.undo() == await bench.undo() == []
+    assert sorted(picture(bench.work)) == ["a", "plain"] and (bench.work / "a").read_text() == "other\n"
 
 
 @pytest.mark.parametrize(
@@ -153,6 +185,7 @@ async def test_files_are_copied_if_a_power_cut_took_the_links(bench, monkeypatch
         "mv .git/objects/pack ../pack; ln -s ../../../pack .git/objects/pack",
         'for p in .git/objects/pack/*.pack; do mv $p ..; ln -s "$PWD/../${p##*/}" $p; done',
         "echo damaged > .git/index",
+        "git config filter.once.clean cat",
     ],
 )
 async def test_files_are_copied_from_a_repository_that_is_odd(bench, line):
