@@ -55,6 +55,7 @@ def measure(files):
 
         print(f"{files:,} files")
         report("first command", lambda: run("true"))
+        report("`git status`, for scale", lambda: subprocess.check_output(["git", "-C", rig.workspace, "status"]), 3)
         report("a turn whose command changes nothing", lambda: run("true"), 100)
         report("a turn whose command changes a file", lambda: run(f"echo {next(numbers)} >> x"), 100)
         report("undo", lambda: rig.wire.call("_turnd/undo", sessionId=session))

@@ -9,6 +9,7 @@ import os
 import re
 import shutil
 import stat
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -131,7 +132,7 @@ class Packs:
                 os.link(name, link, src_dir_fd=folder, follow_symlinks=False)
                 if not stat.S_ISREG(os.lstat(link).st_mode):
                     raise OSError("a pack is not a file")
-        self._indexed_ns = index.st_mtime_ns
+        self._indexed_ns = min(index.st_mtime_ns, time.time_ns())
         return True
 
     def _cat_file(self, mode: str, blobs: Iterable[bytes]) -> bytes:

@@ -198,7 +198,7 @@ class Tree:
 
     def _visit(self, path: bytes, folder: int, names: Iterable[bytes] | None) -> list[bytes]:
         """Returns the folders to go into."""
-        entries, inner = self._folders[path], []
+        entries, inner, unread = self._folders[path], [], self._unread
         if names is None:
             if self._watch:
                 try:
@@ -229,10 +229,16 @@ class Tree:
                 if name == b".gitignore":
                     self._ignores.forget(path)
                 new = self._left_out(path, name, status, old, only_tracked)
+            if unread is not None and not (new or old or is_folder) and (size := status.st_size) <= LARGEST_FILE:
+                entry = Entry(Version(status.st_mode), stamp, IN_PACKS, size, status.st_ino)
+                entries[name] = unread[identity_of(status)] = entry
+                self._files, self._bytes = self._files + 1, self._bytes + size
+                continue
             new = new or self._copied(folder, name, status, stamp, old)
             self._set(path, entries, name, new, status.st_ctime_ns)
             if is_folder and new and not new.version.gap:
                 inner.append(os.path.join(path, name))
+        check_size(self._files, self._bytes)
         return inner
 
     def _left_out(
@@ -259,10 +265,6 @@ class Tree:
     def _copied(self, folder: int, name: bytes, status: os.stat_result, stamp: int, old: Entry | None) -> Entry | None:
         if stat.S_ISDIR(status.st_mode) or not is_before(status.st_ctime_ns, self._scan_began_ns):
             stamp = UNSETTLED
-        elif self._unread is not None and status.st_size <= LARGEST_FILE:
-            entry = Entry(Version(status.st_mode), stamp, IN_PACKS, status.st_size, status.st_ino)
-            self._unread[identity_of(status)] = entry
-            return entry
         if self._survey and not stat.S_ISDIR(status.st_mode):
             self._survey.before_copying(self._copies.size)
         digest = checksum_of if old is None and self._found is None else digest_of
