@@ -125,12 +125,23 @@ class Checkpoints:
             raise Refusal(str(error)) from None
 
     def is_cold(self, root: bytes) -> bool:
-        """Whether the next command there would wait while all of a large tree is checked against its copy."""
-        return self._trees.is_large_and_closed(root)
+        """Whether all of a large tree there is due to be checked against its copy."""
+        return self._trees.is_cold(root)
 
     async def warm(self, root: bytes) -> None:
+        """A tree that has rested is checked in small parts, and only until a command begins."""
+
+        def check_some(ledger: Ledger) -> bool:
+            if root in self._recorder.busy_roots():
+                return False
+            if rested := self._trees.get(root):
+                rested.doubt_some()
+            self._recorder.prepare_tree(root, ledger)
+            return self.is_cold(root)
+
         try:
-            await self.work(root, partial(self._recorder.prepare_tree, root))
+            while await self.work(root, check_some):
+                continue
         except TROUBLE as error:  # a command will meet it again, and tell the user
             structlog.get_logger().warning("a checkpoint could not be prepared", error=str(error))
         finally:
@@ -235,7 +246,7 @@ class Checkpoints:
         self._is_beating = False
 
     async def _keep_tidy(self) -> None:
-        """It ends once no tree is open, so an idle daemon does not wake."""
+        """It ends once all trees are closed or at rest, so an idle daemon does not wake."""
         while self._is_tidying:
             await trio.sleep(TIDY_EVERY_S)
             try:

@@ -30,7 +30,7 @@ class Listings:
     def __init__(self, ledger: Ledger, root: bytes) -> None:
         self._ledger, self._root = ledger, root
         rows = ledger.run("SELECT path, entries FROM folders WHERE root = ?", root)
-        self._folders: dict[bytes, Entries] = {path: _decode(entries) for path, entries in rows}
+        self._folders: dict[bytes, Entries | None] = {path: _decode(entries) for path, entries in rows}
         self.unsaved: set[bytes] = set()
 
     def __iter__(self) -> Iterator[bytes]:
@@ -46,16 +46,23 @@ class Listings:
         """A folder that is not known yet is added."""
         if path not in self._folders:
             self.unsaved.add(path)
-        return self._folders.setdefault(path, {})
+        if (entries := self._folders.setdefault(path, {})) is None:
+            [(row,)] = self._ledger.run("SELECT entries FROM folders WHERE root = ? AND path = ?", self._root, path)
+            entries = self._folders[path] = _decode(row)
+        return entries
 
     def __delitem__(self, path: bytes) -> None:
         del self._folders[path]
         self.unsaved.add(path)
 
+    def release(self) -> None:
+        """After a save: free the memory of the entries. Each folder's are read again when they are needed."""
+        self._folders = dict.fromkeys(self._folders)
+
     def save(self) -> None:
         for path in self.unsaved:
             if path in self._folders:
-                row = (self._root, path, encode(self._folders[path]))
+                row = (self._root, path, encode(self[path]))
                 self._ledger.run("INSERT OR REPLACE INTO folders VALUES (?, ?, ?)", *row)
             else:
                 self._ledger.run("DELETE FROM folders WHERE root = ? AND path = ?", self._root, path)

@@ -30,6 +30,7 @@ from sessions.workspace.versions import LARGEST_FILE, LARGEST_IGNORED_FILE, Chan
 from sessions.workspace.watch import Watch
 
 SLACK_BYTES = 16 << 20
+RECHECKED_FILES = 500  # at a time: about 10 ms, for which a command may have to wait
 DOT = ord(".")
 
 
@@ -67,6 +68,8 @@ class Tree:
         self._root_inode = self._scan_began_ns = 0
         self.was_scanned = False
         self._linked: set[tuple[bytes, bytes]] = set()  # a write through another name makes no event here
+        self._unchecked: list[bytes] = []  # folders that inotify alone has vouched for since a rest
+        self._doubted: list[tuple[bytes, bytes]] = []  # the names in those that the next scan is to look at
         self._found: list[Found] | None = None
         self._old_inodes: set[int] = set()  # of what the last scan found changed or gone
         self._places: dict[bytes, Entry] = {}  # of the contents in what the last scan found
@@ -78,6 +81,27 @@ class Tree:
     @property
     def is_unsaved(self) -> bool:
         return bool(self._folders.unsaved)
+
+    @property
+    def watches_worth_keeping(self) -> int:
+        """A small tree is checked again in no time."""
+        return len(self._folders) if self._watch and self._files > FEWEST_FILES else 0
+
+    @property
+    def needs_recheck(self) -> bool:
+        return bool(self._unchecked)
+
+    def rest(self) -> None:
+        """Keep the watch, which spares the next scan a walk, but little memory."""
+        self._folders.release()
+        self._places, self._unchecked = {}, list(self._folders)
+
+    def doubt_some(self) -> None:
+        """Have the next scan look for what inotify misses, such as a write through a new hard link."""
+        while self._unchecked and len(self._doubted) < RECHECKED_FILES:
+            if (folder := self._unchecked.pop()) in self._folders:
+                entries = self._folders[folder].items()
+                self._doubted += ((folder, name) for name, entry in entries if not entry.version.is_folder)
 
     def covers(self, path: bytes) -> bool:
         return os.path.dirname(path) in self._folders
@@ -110,6 +134,7 @@ class Tree:
             self._visit_all_with_packs()
         elif touched is None:
             self._visit_all({self.root: None})
+            self._unchecked = []
         self._survey = None
         if not counts and self._rules_changed:
             return self.scan(counts, check_cancelled)
@@ -137,12 +162,13 @@ class Tree:
     def _touched(self) -> dict[bytes, set[bytes]] | None:
         """None: anything may have changed."""
         inode, self._root_inode = self._root_inode, inode_at(self.root)
+        doubted, self._doubted = self._doubted, []
         if self._watch is None:
             return None
         touched = self._watch.touched()
         if touched is None or inode != self._root_inode or not self._watch.covers(self.root):
             return None
-        for folder, name in self._linked:
+        for folder, name in (*self._linked, *doubted):
             touched.setdefault(folder, set()).add(name)
         return touched
 

@@ -11,7 +11,8 @@ from sessions.workspace.tree import Tree
 
 MOST_COPIES_BYTES = 4 << 30
 OPEN_TREES = 8
-IDLE_TREE_S = 600  # opening it again also finds what inotify misses, such as a write through a new hard link
+IDLE_TREE_S = 600  # then a large one rests, and any other is closed
+MOST_RESTING_WATCHES = 20_000  # the user's editor needs watches too
 LARGE_BYTES = 4 << 20  # of copies
 # A user has 128 inotify instances for all programs, so with many trees open only the large ones get one.
 MANY_TREES = 16
@@ -29,12 +30,13 @@ class Trees:
         self._folder, self._own, self._secrets = folder, list(own), secrets
         self._open: dict[bytes, Tree] = {}
         self._used_at: dict[bytes, float] = {}
+        self._resting: set[bytes] = set()
         self._too_large: set[bytes] = set()
         self._checked: dict[bytes, int] = {}  # the generation of secrets that a tree's copies are known to be free of
 
     @property
     def are_idle(self) -> bool:
-        return not (self._open or self._too_large)
+        return not (self._open.keys() - self._resting or self._too_large)
 
     def get(self, root: bytes) -> Tree | None:
         return self._open.get(root)
@@ -44,13 +46,13 @@ class Trees:
             watched_from = 0 if len(self._open) < MANY_TREES else WATCHED_AMONG_MANY_FROM
             shelf = Shelf.of(self._folder, root)
             self._open[root] = Tree(ledger, shelf, root, self._own, self._secrets.in_file, watched_from)
-        self._used_at[root] = time.monotonic()
+        self._note_use(root)
         return self._open[root]
 
-    def is_large_and_closed(self, root: bytes) -> bool:
-        """It does not block."""
-        if root in self._open:
-            return False
+    def is_cold(self, root: bytes) -> bool:
+        """Whether it is large, and has been closed or at rest since its files were checked. It does not block."""
+        if tree := self._open.get(root):
+            return tree.needs_recheck
         shelf = Shelf.of(self._folder, root)
         return shelf.copied_bytes() > LARGE_BYTES or shelf.packs.exist
 
@@ -59,7 +61,7 @@ class Trees:
         tree = self._open.get(root)
         if not (tree and self._checked.get(root, 0) == self._secrets.generation and tree.is_unchanged()):
             return False
-        self._used_at[root] = time.monotonic()
+        self._note_use(root)
         return True
 
     def prepare(self, ledger: Ledger, root: bytes) -> None:
@@ -80,12 +82,12 @@ class Trees:
             self._too_large.add(root)
 
     def tidy(self, ledger: Ledger, busy: Collection[bytes]) -> None:
-        """Close the idle ones, and discard those that no session needs or that there is no room for."""
+        """Rest or close the idle ones, and discard those that no session needs or that there is no room for."""
         now = time.monotonic()
         self._too_large = {root for root in self._too_large if now - self._used_at[root] < IDLE_TREE_S}
         used = {root for (root,) in ledger.run("SELECT DISTINCT root FROM tree_users")}
         roots = {root for (root,) in ledger.run("SELECT DISTINCT root FROM folders")} | self._open.keys()
-        room = MOST_COPIES_BYTES
+        room, watches = MOST_COPIES_BYTES, MOST_RESTING_WATCHES
         for rank, root in enumerate(sorted(roots, key=lambda root: -self._used_at.get(root, 0))):
             shelf = Shelf.of(self._folder, root)
             room -= shelf.copied_bytes()
@@ -94,8 +96,15 @@ class Trees:
             is_wasteful = (root in self._open and self._open[root].is_wasteful) or shelf.packs.outlived_bytes()
             if room < 0 or root not in used or is_wasteful:
                 self.discard(ledger, root)
-            elif rank >= OPEN_TREES or now - self._used_at.get(root, 0) > IDLE_TREE_S:
+            elif rank >= OPEN_TREES:
                 self._close(root)
+            elif root in self._open and now - self._used_at[root] > IDLE_TREE_S:
+                if 0 < self._open[root].watches_worth_keeping <= watches:
+                    watches -= self._open[root].watches_worth_keeping
+                    self._open[root].rest()
+                    self._resting.add(root)
+                else:
+                    self._close(root)
         known = {Shelf.of(self._folder, root).name for root in roots}
         for shelf in Shelf.all_in(self._folder):
             if shelf.name not in known:  # the daemon was killed in its first scan
@@ -105,6 +114,11 @@ class Trees:
         for root in list(self._open):
             self._close(root)
 
+    def _note_use(self, root: bytes) -> None:
+        self._used_at[root] = time.monotonic()
+        self._resting.discard(root)
+
     def _close(self, root: bytes) -> None:
+        self._resting.discard(root)
         if tree := self._open.pop(root, None):
             tree.close()

@@ -31,6 +31,7 @@ FILE_OPERATIONS = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.symlink
 def serve(pipe, folder, root, watched):
     """The daemon's part, in a process that can be killed at its nth operation on a file."""
     trees.MANY_TREES, tree.FEWEST_FILES = 1 if watched else 0, 0
+    trees.IDLE_TREE_S = 0  # so it rests or is closed after each undo
     fuse, spans = [], {}
     sys.addaudithook(
         lambda event, _: event in FILE_OPERATIONS and fuse and fuse.pop() and os.kill(os.getpid(), signal.SIGKILL)

@@ -3,15 +3,17 @@
 import os
 import shutil
 import threading
+from pathlib import Path
 
 import pytest
 import trio
 import trio.testing
 
 from sessions.system.stamps import UNSETTLED, stamp_to_keep
-from sessions.workspace import checkpoints, disk, patch, survey, trees
+from sessions.workspace import checkpoints, disk, patch, survey, tree, trees
 from sessions.workspace.checkpoints import Checkpoints, Refusal, Uncovered
 from sessions.workspace.path_locks import EVERYWHERE
+from sessions.workspace.spans import Owner, Span
 from sessions.workspace.undo_stack import UndoStack
 from tests.support.checkpoints import TOKEN
 from tests.support.trees import make_repository, picture, shell
@@ -166,3 +168,46 @@ async def test_a_patch_that_is_too_large_shows_the_shallowest_files_and_names_th
 
     text, notes = await bench.checkpoints.work(EVERYWHERE, describe)
     assert "+real" in text and "deep/1" in text and len(notes) == 2 and "deep/3 is left out" in notes[1]
+
+
+@pytest.fixture
+async def rested(bench, monkeypatch):
+    """A tree that counts as large, and has been idle."""
+    for module, name, value in ((tree, "FEWEST_FILES", 3), (tree, "RECHECKED_FILES", 1), (trees, "IDLE_TREE_S", 0)):
+        monkeypatch.setattr(module, name, value)
+    shell(bench.work, "for d in a b c; do mkdir $d; echo old > $d/file; done")
+    await bench.turn("true")
+    await bench.checkpoints.work(EVERYWHERE, bench.checkpoints.tidy)
+    return bench
+
+
+async def test_a_command_after_a_rest_looks_only_where_something_changed(rested, monkeypatch):
+    shell(rested.work, "echo mine > a/file")
+    before = picture(rested.work)
+    with monkeypatch.context() as patched:
+        patched.delattr(disk, "names_in")
+        await rested.turn("echo turn | tee a/file b/file")
+    assert await rested.undo() == [] and picture(rested.work) == before
+
+
+async def test_a_rested_tree_is_checked_for_what_inotify_missed_but_not_beside_a_command(rested):
+    root, span = bytes(rested.work), Span(Owner("session", 0), bytes(rested.work), is_tree=True)
+    shell(rested.work, "for d in a b c; do ln $d/file ../other; echo mine > ../other; rm ../other; done")
+    await rested.checkpoints.begin(span)
+    await rested.checkpoints.warm(root)
+    await rested.checkpoints.end(span)
+    assert rested.checkpoints.is_cold(root)
+    await rested.checkpoints.warm(root)
+    assert not rested.checkpoints.is_cold(root)
+    await rested.turn("rm -r a b c")
+    assert await rested.undo() == [] and shell(rested.work, "cat */file") == "mine\n" * 3
+
+
+async def test_resting_trees_keep_only_so_many_watches(rested, monkeypatch):
+    def instances():
+        return sum(os.path.realpath(link).endswith("inotify") for link in Path("/proc/self/fd").iterdir())
+
+    before = instances()
+    monkeypatch.setattr(trees, "MOST_RESTING_WATCHES", 3)
+    await rested.checkpoints.work(EVERYWHERE, rested.checkpoints.tidy)
+    assert instances() == before - 1
