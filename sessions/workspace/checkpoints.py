@@ -11,6 +11,7 @@ from typing import TypeVar
 import structlog
 import trio
 
+from sessions.system.baton import Baton
 from sessions.system.contents import SMALL_BYTES
 from sessions.system.git import GitError
 from sessions.workspace import disk, worktrees
@@ -45,7 +46,8 @@ class Checkpoints:
         self._own = [os.fsencode(os.path.realpath(path)) for path in (*own, self._folder)]
         self._trees = Trees(self._folder, self._own, secrets)
         self.holds_secret = secrets.in_file
-        self._recorder = Recorder(self._trees, secrets.in_file)
+        self.baton = Baton()
+        self._recorder = Recorder(self._trees, secrets.in_file, self.baton)
         self.changing = self._recorder.changing
         self._ledger: Ledger | None = None
         self._opening = trio.Lock()

@@ -29,7 +29,9 @@ class Worktrees:
         path = worktrees.new_path(os.path.realpath(self._folder), workspace, name)
 
         def make(ledger: Ledger) -> bytes:
-            return worktrees.create(ledger, path, os.fsencode(workspace), copy, self._holds_secret)
+            return worktrees.create(
+                ledger, path, os.fsencode(workspace), copy, self._holds_secret, self._checkpoints.baton
+            )
 
         return os.fsdecode(await self._checkpoints.attempt(path, make))
 

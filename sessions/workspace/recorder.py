@@ -17,12 +17,14 @@ from contextlib import contextmanager, suppress
 import msgspec
 import trio
 
+from sessions.system.baton import Baton
 from sessions.system.folders import is_within
 from sessions.workspace import disk, worktrees
 from sessions.workspace.ledger import Ledger, encode
 from sessions.workspace.path_locks import EVERYWHERE
 from sessions.workspace.spans import Owner, Span, attribute, is_in_inner_tree, note_doubt
 from sessions.workspace.survey import TooLarge
+from sessions.workspace.tree import Found, Tree
 from sessions.workspace.trees import Trees
 from sessions.workspace.versions import Change, Version, digest_of
 
@@ -37,8 +39,8 @@ def left_open(ledger: Ledger) -> list[Span]:
 
 
 class Recorder:
-    def __init__(self, trees: Trees, holds_secret: disk.HoldsSecret) -> None:
-        self._trees, self._holds_secret = trees, holds_secret
+    def __init__(self, trees: Trees, holds_secret: disk.HoldsSecret, baton: Baton) -> None:
+        self._trees, self._holds_secret, self._baton = trees, holds_secret, baton
         self.spans: list[Span] = []  # the open ones; threads change it, so loop over a copy
         self.news: set[Owner] = set()  # the turns that something was recorded for
 
@@ -153,11 +155,9 @@ class Recorder:
             if owners and not self._trees.get(root):
                 raise OSError("an earlier scan failed")
             scanned = self._trees.open(ledger, root)
-            is_cancellable = not (scanned.was_scanned or owners)  # only a first scan takes long
             changes: dict[Owner, list[Change]] = defaultdict(list)
             since_ns = min((span.since_ns for span in spans if span.owner in owners), default=0)
-            check = trio.from_thread.check_cancelled if is_cancellable else lambda: None
-            for found in scanned.scan(bool(owners), check, since_ns):
+            for found in self._walk(scanned, bool(owners), since_ns):
                 note_doubt(found.change.path, spans if owners else ())
                 is_late = bool(died_ns) and found.at_ns > died_ns
                 for owner, change in attribute(found.change, spans, is_late).items():
@@ -176,6 +176,17 @@ class Recorder:
             for owner in owners if isinstance(error, Exception) else ():
                 self._note_gap(ledger, owner, error)  # type: ignore[arg-type]
             raise
+
+    def _walk(self, tree: Tree, counts: bool, since_ns: int) -> list[Found]:
+        is_cancellable = not (tree.was_scanned or counts)  # only a first scan takes long
+        with self._baton.walk() as pause:
+
+            def between_folders() -> None:
+                if is_cancellable:
+                    trio.from_thread.check_cancelled()
+                pause()
+
+            return tree.scan(counts, between_folders, since_ns)
 
     # After a restart or a crash
 

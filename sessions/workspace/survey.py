@@ -24,9 +24,9 @@ def check_size(files: int, size: int) -> None:
 
 class Survey:
     def __init__(
-        self, root: bytes, own: Container[bytes], ignores: Ignores, check_cancelled: Callable[[], None]
+        self, root: bytes, own: Container[bytes], ignores: Ignores, between_folders: Callable[[], None]
     ) -> None:
-        self._root, self._own, self._ignores, self._check_cancelled = root, own, ignores, check_cancelled
+        self._root, self._own, self._ignores, self._between_folders = root, own, ignores, between_folders
         self._copied_files, self._is_weighed = 0, False
 
     def before_copying(self, copied_bytes: int) -> None:
@@ -45,7 +45,7 @@ class Survey:
     def _files(self) -> Iterator[os.DirEntry[bytes]]:
         due = [self._root]
         while due:
-            self._check_cancelled()
+            self._between_folders()
             folder = due.pop()
             if folder != self._root and (folder in self._own or self._ignores.ignores(folder, True)):
                 continue

@@ -119,12 +119,12 @@ class Tree:
             return False
         return bool(self._root_inode) and self._root_inode == inode_at(self.root) and self._ignores.is_untouched()
 
-    def scan(self, counts: bool, check_cancelled: Callable[[], None], since_ns: int = 0) -> list[Found]:
+    def scan(self, counts: bool, between_folders: Callable[[], None], since_ns: int = 0) -> list[Found]:
         """Returns the changes if they count. After an exception, the tree is fit only to be closed."""
-        self._found, self._places, self._check_cancelled = [] if counts else None, {}, check_cancelled
+        self._found, self._places, self._between_folders = [] if counts else None, {}, between_folders
         self._scan_began_ns, self._old_inodes = time.time_ns(), set()
         if not (self._folders or counts):
-            self._survey = Survey(self.root, self._own, self._ignores, check_cancelled)
+            self._survey = Survey(self.root, self._own, self._ignores, between_folders)
         touched = self._touched()
         if touched is not None:
             self._visit_all(touched)
@@ -137,7 +137,7 @@ class Tree:
             self._unchecked = []
         self._survey = None
         if not counts and self._rules_changed:
-            return self.scan(counts, check_cancelled)
+            return self.scan(counts, between_folders)
         found = self._without_moves_in(self._unpacked(self._found or []), since_ns)
         self._copies.flush()
         self._found, self.was_scanned = None, True
@@ -211,7 +211,7 @@ class Tree:
             path, names = due.pop()
             if names is not None and path not in self._folders:
                 continue
-            self._check_cancelled()
+            self._between_folders()
             try:
                 with opened_folder(path) as folder:
                     due += ((inner, None) for inner in self._visit(path, folder, names))

@@ -14,6 +14,7 @@ from itertools import filterfalse, groupby
 import msgspec
 from msgspec import Struct
 
+from sessions.system.baton import Baton
 from sessions.system.folders import is_within, opened_folder, remove_tree
 from sessions.system.git import GitError, blob_id, git, listed
 from sessions.system.stamps import is_before, stamp_of
@@ -56,7 +57,9 @@ def new_path(folder: str, workspace: str, name: str | None) -> bytes:
     return os.fsencode(os.path.join(folder, "-".join((*words, ""))[:40] + os.urandom(3).hex()))
 
 
-def create(ledger: Ledger, path: bytes, workspace: bytes, copy: Sequence[str], holds_secret: disk.HoldsSecret) -> bytes:
+def create(
+    ledger: Ledger, path: bytes, workspace: bytes, copy: Sequence[str], holds_secret: disk.HoldsSecret, baton: Baton
+) -> bytes:
     """Returns the place of `workspace` in the new worktree."""
     if not (folders := folders_from_root(os.fsdecode(workspace))):
         raise GitError(f"a worktree needs a git repository, and {shown(workspace)} is in none")
@@ -70,7 +73,11 @@ def create(ledger: Ledger, path: bytes, workspace: bytes, copy: Sequence[str], h
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
         git(checkout, "worktree", "add", "--quiet", "--no-checkout", "-b", worktree.branch, path, commit)
         git(path, "read-tree", commit)
-        bases = dict(_copy_files(ledger, worktree, holds_secret))
+        bases = {}
+        with baton.walk() as pause:
+            for name, base in _copy_files(ledger, worktree, holds_secret):
+                bases[name] = base
+                pause()
         for _ in _copied(worktree, _ignored_to_copy(checkout, os.path.relpath(workspace, checkout), copy)):
             continue
         inside = os.path.normpath(os.path.join(path, os.path.relpath(workspace, checkout)))
