@@ -28,8 +28,7 @@ class Baton:
             if time.monotonic() >= due:
                 if has_it:
                     self._held.release()
-                with self._next:
-                    has_it = self._held.acquire(timeout=PATIENCE_S)
+                has_it = self._take(time.monotonic() + PATIENCE_S)
                 due = time.monotonic() + SLICE_S if has_it else float("inf")
 
         try:
@@ -37,3 +36,11 @@ class Baton:
         finally:
             if has_it:
                 self._held.release()
+
+    def _take(self, deadline: float) -> bool:
+        if not self._next.acquire(timeout=PATIENCE_S):
+            return False
+        try:
+            return self._held.acquire(timeout=max(0, deadline - time.monotonic()))
+        finally:
+            self._next.release()

@@ -26,7 +26,7 @@ from sessions.workspace.repository import folders_from_root
 
 FEWEST_FILES = 1_000  # fewer are copied in the time that git takes to answer
 BATCH_BYTES = 16 << 20
-MOST_ATTEMPTS = 10  # for each batch
+MOST_DAMAGED = 1_000  # blobs in a batch: git has to be started again after each
 # The second fits nothing. Without it, git 2.39 looks up the attributes of a subfolder's files under wrong paths.
 UNCONVERTED = (":(attr:!filter !ident !working-tree-encoding)", ":/.git")
 INDEX_ENTRY = re.compile(  # if a git prints another form, nothing matches, and all files are copied
@@ -96,21 +96,24 @@ class Packs:
         with_totals = zip(sizes, accumulate(sizes.values()), strict=True)
         for _, batch in groupby(with_totals, lambda pair: pair[1] // BATCH_BYTES):
             due = deque(blob for blob, _ in batch)
-            for _ in range(MOST_ATTEMPTS):
-                with suppress(GitError):  # what is still due in the end is reported as gone
-                    yield from self._read_some(due) if due else ()
+            patience = MOST_DAMAGED
+            while due and patience > 0:
+                try:
+                    yield from self._read_some(due)
+                    patience -= 1
+                except GitError:  # it gets one more try; what is still due in the end is reported as gone
+                    patience -= MOST_DAMAGED // 2
             yield from ((blob, None) for blob in due)
 
     def _read_some(self, due: deque[bytes]) -> Iterator[tuple[bytes, bytes | None]]:
-        """Up to the first that git cannot give."""
+        """Up to the one at which git stops."""
         answers = BytesIO(self._cat_file("--batch=%(objectsize)", due))
         while due:
-            blob, size = due.popleft(), answers.readline().strip()
-            content = answers.read(int(size) + 1)[:-1] if size.isdigit() else None
-            if content is None or blob_id(content, like=blob) != blob:
-                yield blob, None
+            blob, header = due.popleft(), answers.readline().strip()
+            content = answers.read(int(header) + 1) if header.isdigit() else b""
+            yield blob, content[:-1] if content and blob_id(content[:-1], like=blob) == blob else None
+            if not header or (header.isdigit() and len(content) <= int(header)):
                 return
-            yield blob, content
 
     def _link(self, root: bytes) -> bool:
         asked = ("--show-object-format", "--git-path", "index", "--git-path", "objects/pack")

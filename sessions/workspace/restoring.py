@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Literal
 
 from sessions.system.folders import opened_folder
-from sessions.system.git import GitError, git
+from sessions.system.git import GitError, blob_id, git
 from sessions.workspace import disk
 from sessions.workspace.ledger import Ledger
 from sessions.workspace.repository import folders_from_root
@@ -43,6 +43,17 @@ def merge_text(base: bytes, ours: bytes, theirs: bytes, markers: bool = False) -
 
 def _is_folder(version: Version | None) -> bool:
     return version is not None and version.is_folder
+
+
+def _version_at(path: bytes, holds_secret: disk.HoldsSecret, *expected: Version) -> tuple[Version | None, bytes]:
+    """A file with a secret counts as a committed version that is expected there, if it has its very bytes."""
+    version, content = disk.read(path, holds_secret)
+    for each in expected:
+        if version and (version.gap, each.gap) == ("secret", "committed"):
+            _, held = disk.read(path, lambda _: False)
+            if blob_id(held, like=each.digest) == each.digest:
+                return Version(version.mode, each.digest, each.gap), b""
+    return version, content
 
 
 class Plan:
@@ -94,13 +105,13 @@ class Plan:
             self._planned[path] = self._found[path] if _is_folder(self._found[path]) else Version(NEW_FOLDER)
         return [Change(path, None, self._planned[path]) for path in missing]
 
-    def gap_at(self, path: bytes) -> Gap | None:
+    def gap_under(self, change: Change) -> Gap | None:
         """Why what is there now could not be kept, if it were overwritten."""
-        return now.gap if (now := self._now(path)) else None
+        return now.gap if (now := self._now(change.path, *change.versions)) and not now.is_restorable else None
 
-    def _now(self, path: bytes) -> Version | None:
+    def _now(self, path: bytes, *expected: Version) -> Version | None:
         if path not in self._found:
-            version, content = disk.read(path, self._holds_secret)
+            version, content = _version_at(path, self._holds_secret, *expected)
             if version and version.has_content and not self._ledger.has(version):
                 self._ledger.keep(version, content)
             self._found[path] = version
@@ -192,7 +203,7 @@ def carry_out(ledger: Ledger, changes: Sequence[Change], holds_secret: disk.Hold
 
     def attempt(change: Change, version: Version | None) -> None:
         try:
-            current, _ = disk.read(change.path, holds_secret)
+            current, _ = _version_at(change.path, holds_secret, *change.versions)
             if current == version:
                 return
             if current and current != change.before and not (current.is_folder and _is_folder(change.after)):

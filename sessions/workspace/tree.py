@@ -85,7 +85,7 @@ class Tree:
     @property
     def watches_worth_keeping(self) -> int:
         """A small tree is checked again in no time."""
-        return len(self._folders) if self._watch and self._files > FEWEST_FILES else 0
+        return self._watch.size if self._watch and self._files > FEWEST_FILES else 0
 
     @property
     def needs_recheck(self) -> bool:
@@ -94,14 +94,15 @@ class Tree:
     def rest(self) -> None:
         """Keep the watch, which spares the next scan a walk, but little memory."""
         self._folders.release()
-        self._places, self._unchecked = {}, list(self._folders)
+        self._places = {}
+        self._unchecked = [*set(self._folders).difference(self._unchecked), *self._unchecked]  # the last go first
 
     def doubt_some(self) -> None:
         """Have the next scan look for what inotify misses, such as a write through a new hard link."""
         while self._unchecked and len(self._doubted) < RECHECKED_FILES:
             if (folder := self._unchecked.pop()) in self._folders:
                 entries = self._folders[folder].items()
-                self._doubted += ((folder, name) for name, entry in entries if not entry.version.is_folder)
+                self._doubted += ((folder, name) for name, it in entries if it.version.gap or not it.version.is_folder)
 
     def covers(self, path: bytes) -> bool:
         return os.path.dirname(path) in self._folders

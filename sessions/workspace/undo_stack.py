@@ -92,7 +92,7 @@ class UndoStack:
                         left[change.path] = why
                     continue
                 due.append(change)
-                if gap := plan.gap_at(change.path):
+                if gap := plan.gap_under(change):
                     notes.append(f"Redo cannot bring back what {shown(change.path)} was: {WHY_NO_COPY[gap]}.")
             flipped.append((step, skipped + plan.add(due)))
         if plan.conflicts:
@@ -177,8 +177,8 @@ def _why_left(change: Change, plan: Plan, force: bool) -> str | None:
     base, wanted = change.before, change.after
     if wanted and wanted.gap and not wanted.is_restorable:
         return WHY_NO_COPY[wanted.gap]
-    now = plan.gap_at(change.path)
-    if not (gap := now or (base.gap if base else None)):
+    now = plan.gap_under(change)
+    if not (gap := now or (base.gap if base and not base.is_restorable else None)):
         return None if change.sure or force else f"someone else may have changed it{WITH_FORCE}"
     is_kept_for_redo = not now and gap == "ignored" and base is not None and not base.is_folder
     if is_kept_for_redo or (wanted and not wanted.is_folder):

@@ -26,6 +26,10 @@ class Watch:
         self._readiness.register(self._inotify, select.POLLIN)
         self._folders: dict[int, bytes] = {}
 
+    @property
+    def size(self) -> int:
+        return len(self._folders)
+
     def add(self, path: bytes, folder: int) -> None:
         if os.fstat(folder).st_dev not in self._local:
             raise OSError("not a local file system")

@@ -25,9 +25,9 @@ def make_repository(folder, files):
     shell(folder, "git init -q; git add -A; git commit -qm start")
 
 
-def pack(folder):
+def pack(folder, options="-adq"):
     """As a clone or a `gc` does, and later than any file was written: git's index is not trusted for newer ones."""
-    shell(folder, "git repack -adq; touch .git/written")
+    shell(folder, f"git repack {options}; touch .git/written")
     while not is_before((folder / ".git/written").stat().st_ctime_ns, time.time_ns() - CLOCK_TICK_NS):
         time.sleep(0.005)
     os.utime(folder / ".git/index")

@@ -211,3 +211,13 @@ async def test_resting_trees_keep_only_so_many_watches(rested, monkeypatch):
     monkeypatch.setattr(trees, "MOST_RESTING_WATCHES", 3)
     await rested.checkpoints.work(EVERYWHERE, rested.checkpoints.tidy)
     assert instances() == before - 1
+
+
+async def test_a_folder_that_no_longer_ignores_itself_is_covered_after_a_rest(rested):
+    shell(rested.work, "mkdir out; echo '*' > out/.gitignore; echo mine > out/file")
+    await rested.turn("true")
+    await rested.checkpoints.work(EVERYWHERE, rested.checkpoints.tidy)
+    (rested.work / "out/.gitignore").unlink()
+    await rested.checkpoints.warm(bytes(rested.work))
+    await rested.turn("rm out/file")
+    assert await rested.undo() == [] and (rested.work / "out/file").read_text() == "mine\n"

@@ -11,6 +11,7 @@ from sessions.workspace import packs, tree
 from sessions.workspace.checkpoints import Refusal
 from sessions.workspace.path_locks import EVERYWHERE
 from sessions.workspace.spans import Owner, Span
+from sessions.workspace.undo_stack import UndoStack
 from tests.support.checkpoints import TOKEN
 from tests.support.trees import pack, picture, shell
 
@@ -121,10 +122,15 @@ async def test_a_secret_in_a_pack_is_restored_from_git_and_never_copied(bench, l
     bench.secrets.add(TOKEN)
     before = picture(bench.work)
     await bench.turn(line)
+    after = picture(bench.work)
     holders = [bytes(bench.work / ".env"), bytes(bench.work / "uncovered/.env")]
     assert bench.checkpoints.unkept_files(bytes(bench.work), holders) - {bytes(bench.work / "d/key")} == {holders[0]}
     await bench.undo(force=">>" in line)  # which overwrites a credential that has no copy
     assert picture(bench.work) == before
+    if ">>" not in line:
+        await bench.checkpoints.work(EVERYWHERE, lambda it: UndoStack(bench.checkpoints, it, "session").redo(False))
+        assert picture(bench.work) == after
+        assert await bench.undo() == [] and picture(bench.work) == before
     assert TOKEN.encode() not in bench.stored() + await bench.recorded()
 
 
@@ -134,6 +140,19 @@ async def test_a_secret_that_git_no_longer_has_is_named(bench):
     await bench.turn("rm -rf key a .git/objects/pack")
     assert await bench.undo() == ["key was left as it is: it held a credential, and git no longer has it"]
     assert sorted(picture(bench.work)) == ["a", "plain"]
+
+
+async def test_the_loss_of_one_pack_costs_no_file_of_another(bench, monkeypatch):
+    monkeypatch.setattr(packs, "MOST_DAMAGED", 4)
+    start(bench.work)
+    [first] = bench.work.glob(".git/objects/pack/*.pack")
+    shell(bench.work, f"for n in $(seq 9); do echo $n > $n; done; {ADD}")
+    pack(bench.work, "-dq")
+    await bench.turn("true")
+    [second] = (link for link in bench.folder.glob("*.packs/objects/pack/*.pack") if link.name != first.name)
+    second.unlink()
+    await bench.turn("rm *")
+    assert len(await bench.undo()) == 9 and sorted(picture(bench.work)) == ["a", "plain"]
 
 
 async def test_neither_a_damaged_blob_nor_a_failure_of_git_costs_other_files(bench, monkeypatch):
