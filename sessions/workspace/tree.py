@@ -159,6 +159,7 @@ class Tree:
                 self.unkept_files |= {os.path.join(path, name)}
             if self._copies.have_lost(entry):
                 entry.stamp, entry.offset = UNSETTLED, NO_COPY
+                self._folders.unsaved.add(path)
 
     def _touched(self) -> dict[bytes, set[bytes]] | None:
         """None: anything may have changed."""
