@@ -10,7 +10,7 @@ import trio
 
 from sessions.settings.schema import Hook
 from sessions.system.capture import CannotStart, run_captured
-from sessions.system.memory_file import memory_file
+from sessions.system.memory_file import file_with
 
 OUTPUT_BYTES = 4 << 20  # enough for an `updatedInput` with a file in it
 CANNOT_START = (126, 127)  # the shell's codes for a program that is not executable, or not there
@@ -78,9 +78,7 @@ async def run_hooks(hooks: Sequence[Hook], payload: dict[str, Any], cwd: str, en
 async def _run(hook: Hook, stdin: bytes, cwd: str, environ: Mapping[str, str], result: Exit) -> None:
     shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
     try:
-        with open(memory_file("hook"), "w+b") as file:  # unlike a pipe, it waits for nobody to read it
-            file.write(stdin)
-            file.seek(0)
+        with file_with("hook", stdin) as file:  # unlike a pipe, it waits for nobody to read it
             argv = [shell, "-c", hook.command]
             ran = await run_captured(
                 argv, cwd, environ, seconds=hook.timeout, most_bytes=OUTPUT_BYTES, stdin=file.fileno()

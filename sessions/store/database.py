@@ -8,6 +8,8 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any
 from urllib.parse import quote
 
+from sessions.system.stamps import inode_at
+
 IN_MEMORY = ":memory:"
 FORMAT = 2
 APPLICATION_ID = 0x7475726E  # "turn"
@@ -161,13 +163,6 @@ def _full_disk(path: str) -> str | None:
     return None
 
 
-def _inode_of(path: str) -> int | None:
-    try:
-        return os.stat(path).st_ino
-    except OSError:
-        return None
-
-
 class Database:
     """One connection, used on the event loop alone. A commit outlives the process; `Flusher` makes it outlive power."""
 
@@ -233,7 +228,7 @@ class Database:
         """Run all of the statements, or none."""
         if self._riding:
             statements = [*self._riding, *statements]
-        if self._inode is not None and self._inode != _inode_of(self.path):
+        if self._inode is not None and self._inode != inode_at(self.path):
             raise StoreError(f"the store {self.path} was deleted or replaced under the daemon: run `turnd restart`")
         try:
             if len(statements) == 1:

@@ -11,7 +11,7 @@ import subprocess
 from collections.abc import Container, Mapping
 from typing import BinaryIO
 
-from sessions.system.memory_file import memory_file
+from sessions.system.memory_file import file_with
 from sessions.system.programs import SYSTEM_PATH, system_program
 
 PATIENCE_S = 120
@@ -55,7 +55,7 @@ def git(
     name = "git " + next(word for word in map(os.fsdecode, arguments) if not word.startswith("-"))
     seconds = seconds or PATIENCE_S
     # Files, not pipes: git writes 4 KiB at a time, and each read would take the GIL from another thread.
-    with _file_with(feed if isinstance(feed, bytes) else b"") as given, _file_with(b"") as output:
+    with file_with("git", feed if isinstance(feed, bytes) else b"") as given, file_with("git") as output:
         try:
             done = subprocess.run(
                 [program, "-C", folder, *settings, *arguments],
@@ -73,13 +73,6 @@ def git(
             raise GitFailed(f"{name} failed: {done.stderr.decode(errors='replace').strip()}")
         output.seek(0)
         return output.read()
-
-
-def _file_with(content: bytes) -> BinaryIO:
-    file = open(memory_file("git"), "r+b")  # noqa: SIM115
-    file.write(content)
-    file.seek(0)
-    return file
 
 
 def listed(folder: bytes, *options: str) -> list[bytes]:

@@ -1,6 +1,7 @@
 """Files that never touch the disk."""
 
 import os
+from typing import BinaryIO
 
 CLOSE_ON_EXEC = 1
 
@@ -13,3 +14,11 @@ def memory_file(name: str) -> int:
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return descriptor
+
+
+def file_with(name: str, content: bytes = b"") -> BinaryIO:
+    """For a child to read from its start, or to write to. The caller closes it."""
+    file = open(memory_file(name), "r+b")  # noqa: SIM115
+    file.write(content)
+    file.seek(0)
+    return file

@@ -107,7 +107,7 @@ class Plan:
 
     def gap_under(self, change: Change) -> Gap | None:
         """Why what is there now could not be kept, if it were overwritten."""
-        return now.gap if (now := self._now(change.path, *change.versions)) and not now.is_restorable else None
+        return now.lasting_gap if (now := self._now(change.path, *change.versions)) else None
 
     def _now(self, path: bytes, *expected: Version) -> Version | None:
         if path not in self._found:

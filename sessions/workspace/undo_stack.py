@@ -175,10 +175,10 @@ def relative(path: bytes, workspace: bytes) -> str:
 
 def _why_left(change: Change, plan: Plan, force: bool) -> str | None:
     base, wanted = change.before, change.after
-    if wanted and wanted.gap and not wanted.is_restorable:
-        return WHY_NO_COPY[wanted.gap]
+    if wanted and wanted.lasting_gap:
+        return WHY_NO_COPY[wanted.lasting_gap]
     now = plan.gap_under(change)
-    if not (gap := now or (base.gap if base and not base.is_restorable else None)):
+    if not (gap := now or (base.lasting_gap if base else None)):
         return None if change.sure or force else f"someone else may have changed it{WITH_FORCE}"
     is_kept_for_redo = not now and gap == "ignored" and base is not None and not base.is_folder
     if is_kept_for_redo or (wanted and not wanted.is_folder):

@@ -39,8 +39,9 @@ class Version(Struct, frozen=True, array_like=True, gc=False):
         return stat.S_ISDIR(self.mode)
 
     @property
-    def is_restorable(self) -> bool:
-        return self.gap in (None, "committed")
+    def lasting_gap(self) -> Gap | None:
+        """Why undo cannot put this version back."""
+        return None if self.gap == "committed" else self.gap
 
     @property
     def has_content(self) -> bool:
