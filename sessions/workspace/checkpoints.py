@@ -127,23 +127,12 @@ class Checkpoints:
             raise Refusal(str(error)) from None
 
     def is_cold(self, root: bytes) -> bool:
-        """Whether all of a large tree there is due to be checked against its copy."""
+        """Whether a large tree there has to be opened again before a command."""
         return self._trees.is_cold(root)
 
     async def warm(self, root: bytes) -> None:
-        """A tree that has rested is checked in small parts, and only until a command begins."""
-
-        def check_some(ledger: Ledger) -> bool:
-            if root in self._recorder.busy_roots():
-                return False
-            if rested := self._trees.get(root):
-                rested.doubt_some()
-            self._recorder.prepare_tree(root, ledger)
-            return self.is_cold(root)
-
         try:
-            while await self.work(root, check_some):
-                continue
+            await self.work(root, partial(self._recorder.prepare_tree, root))
         except TROUBLE as error:  # a command will meet it again, and tell the user
             structlog.get_logger().warning("a checkpoint could not be prepared", error=str(error))
         finally:
@@ -158,7 +147,7 @@ class Checkpoints:
                 await self._writing[span.path][1].wait()
             self._writing[span.path] = (span, trio.Event())
         try:
-            if ledger := self._if_unchanged(span):
+            if not self._trees.is_due(span.path, span.since_ns) and (ledger := self._if_unchanged(span)):
                 self._recorder.enter(ledger, span)
             elif unsaved is None and (ledger := self._if_small(span)):
                 self._recorder.begin(span, unsaved, ledger)

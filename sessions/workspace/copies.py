@@ -7,6 +7,7 @@ Invariants:
 """
 
 import os
+import shutil
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -32,6 +33,7 @@ class Shelf:
     def __init__(self, folder: str, name: str) -> None:
         self.name, self.file = name, os.path.join(folder, f"{name}.copies")
         self.packs = Packs(os.path.join(folder, f"{name}.packs"))
+        self.roll = os.path.join(folder, f"{name}.roll")
 
     @classmethod
     def of(cls, folder: str, root: bytes) -> "Shelf":
@@ -48,9 +50,11 @@ class Shelf:
             return 0
 
     def remove(self) -> None:
-        self.packs.remove()  # first, since `all_in` finds them by the file
+        self.packs.remove()
         with suppress(FileNotFoundError):
-            os.unlink(self.file)
+            shutil.rmtree(self.roll)
+        with suppress(FileNotFoundError):
+            os.unlink(self.file)  # last, since `all_in` finds the others by it
 
 
 class Copies:

@@ -71,6 +71,7 @@ class Ignores:
         self._stamps: dict[bytes, int | None] = {}
         self._tracked: set[bytes] = set()  # files that git tracks although a rule fits them, and their folders
         self._index_stamp: int | None = -1  # -1: they have not been needed
+        self.ignoring_themselves: set[bytes] = set()
 
     def is_untouched(self) -> bool:
         """Like `is_current`, but it runs no git, and so says no if the index has changed in any way."""
@@ -129,7 +130,11 @@ class Ignores:
     def _ignores_itself(self, folder: bytes) -> bool:
         """As a virtualenv or a tool's cache does."""
         file = folder + b"/.gitignore"
-        return os.access(file, os.F_OK) and [line for line in _lines(file) if line and line[0] != "#"] == ["*"]
+        if os.access(file, os.F_OK) and [line for line in _lines(file) if line and line[0] != "#"] == ["*"]:
+            self.ignoring_themselves.add(folder)
+        else:
+            self.ignoring_themselves.discard(folder)
+        return folder in self.ignoring_themselves
 
     @cached_property
     def _git_files(self) -> list[bytes]:

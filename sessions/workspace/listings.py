@@ -5,19 +5,20 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import Struct
 
-from sessions.system.stamps import UNSETTLED
 from sessions.workspace.ledger import Ledger, encode
 from sessions.workspace.versions import Version
 
 NO_COPY, IN_PACKS = -1, -2  # in place of an offset
+NO_STAMP = b""  # in place of one that a change might leave as it is
 
 
 class Entry(Struct, array_like=True, gc=False):
     version: Version
-    stamp: int = UNSETTLED
+    stamp: bytes = NO_STAMP
     offset: int = 0  # of its copy
     size: int = 0
     inode: int = 0
+    is_indexable: bool = False  # git can be left to check its stamp
 
 
 Entries = dict[bytes, Entry]

@@ -54,6 +54,8 @@ class Recorder:
             self.scan_near(ledger, EVERYWHERE, leaving_out={change.path for change in changes})
 
     def begin(self, span: Span, unsaved: bytes | None, ledger: Ledger) -> None:
+        if (tree := self._trees.get(span.path)) and self._trees.is_due(span.path, span.since_ns):
+            tree.doubt()
         try:
             self.scan_near(ledger, span.path)
             if span.is_tree:

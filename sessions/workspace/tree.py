@@ -17,20 +17,20 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from sessions.system.folders import opened_folder
-from sessions.system.stamps import UNSETTLED, inode_at, is_before, stamp_of
+from sessions.system.stamps import inode_at, is_before
 from sessions.workspace import disk
 from sessions.workspace.births import sole_birth_ns
 from sessions.workspace.copies import Copies, Shelf, checksum_of
 from sessions.workspace.ignores import Ignores
 from sessions.workspace.ledger import Ledger
-from sessions.workspace.listings import IN_PACKS, NO_COPY, Entries, Entry, Listings
+from sessions.workspace.listings import IN_PACKS, NO_COPY, NO_STAMP, Entries, Entry, Listings
 from sessions.workspace.packs import FEWEST_FILES, Identity, identity_of
+from sessions.workspace.roll_call import Names, RollCall, index_stamp, indexable_before
 from sessions.workspace.survey import Survey, check_size
 from sessions.workspace.versions import LARGEST_FILE, LARGEST_IGNORED_FILE, Change, Version, digest_of
 from sessions.workspace.watch import Watch
 
 SLACK_BYTES = 16 << 20
-RECHECKED_FILES = 500  # at a time: about 10 ms, for which a command may have to wait
 DOT = ord(".")
 
 
@@ -57,6 +57,7 @@ class Tree:
         self._survey: Survey | None = None  # during the first scan
         self._unread: dict[Identity, Entry] | None = None  # while git is being asked about them
         self._folders = Listings(ledger, root)
+        self._roll_call = RollCall(shelf.roll, root, self._folders)
         self._files = self._bytes = 0
         self.unkept_files: frozenset[bytes] = frozenset()
         for path in self._folders:
@@ -66,10 +67,10 @@ class Tree:
         self._watch: Watch | None = None
         self._can_watch = True
         self._root_inode = self._scan_began_ns = 0
+        self.checked_ns = 0  # when the status of all files was last looked at
         self.was_scanned = False
         self._linked: set[tuple[bytes, bytes]] = set()  # a write through another name makes no event here
-        self._unchecked: list[bytes] = []  # folders that inotify alone has vouched for since a rest
-        self._doubted: list[tuple[bytes, bytes]] = []  # the names in those that the next scan is to look at
+        self._is_doubted = False
         self._found: list[Found] | None = None
         self._old_inodes: set[int] = set()  # of what the last scan found changed or gone
         self._places: dict[bytes, Entry] = {}  # of the contents in what the last scan found
@@ -87,22 +88,14 @@ class Tree:
         """A small tree is checked again in no time."""
         return self._watch.size if self._watch and self._files > FEWEST_FILES else 0
 
-    @property
-    def needs_recheck(self) -> bool:
-        return bool(self._unchecked)
-
     def rest(self) -> None:
         """Keep the watch, which spares the next scan a walk, but little memory."""
         self._folders.release()
         self._places = {}
-        self._unchecked = [*set(self._folders).difference(self._unchecked), *self._unchecked]  # the last go first
 
-    def doubt_some(self) -> None:
-        """Have the next scan look for what inotify misses, such as a write through a new hard link."""
-        while self._unchecked and len(self._doubted) < RECHECKED_FILES:
-            if (folder := self._unchecked.pop()) in self._folders:
-                entries = self._folders[folder].items()
-                self._doubted += ((folder, name) for name, it in entries if it.version.gap or not it.version.is_folder)
+    def doubt(self) -> None:
+        """Have the next scan find what inotify misses: a write through an open mmap or a new hard link."""
+        self._is_doubted = True
 
     def covers(self, path: bytes) -> bool:
         return os.path.dirname(path) in self._folders
@@ -113,6 +106,7 @@ class Tree:
     def close(self) -> None:
         self._stop_watching()
         self._copies.close()
+        self._roll_call.close()
 
     def is_unchanged(self) -> bool:
         """Whether a scan is sure to find nothing. It takes microseconds."""
@@ -124,7 +118,8 @@ class Tree:
         """Returns the changes if they count. After an exception, the tree is fit only to be closed."""
         self._found, self._places, self._between_folders = [] if counts else None, {}, between_folders
         self._scan_began_ns, self._old_inodes = time.time_ns(), set()
-        if not (self._folders or counts):
+        is_first = not self._folders
+        if is_first and not counts:
             self._survey = Survey(self.root, self._own, self._ignores, between_folders)
         touched = self._touched()
         if touched is not None:
@@ -134,8 +129,11 @@ class Tree:
         if self._survey and self._survey.has_more_files_than(FEWEST_FILES) and self._shelf.packs.link(self.root):
             self._visit_all_with_packs()
         elif touched is None:
-            self._visit_all({self.root: None})
-            self._unchecked = []
+            self._visit_all({self.root: None}, leaving_indexable=not is_first)
+        if touched is None or self._is_doubted:
+            if not is_first:
+                self._visit_suspects()
+            self._is_doubted, self.checked_ns = False, self._scan_began_ns
         self._survey = None
         if not counts and self._rules_changed:
             return self.scan(counts, between_folders)
@@ -158,19 +156,18 @@ class Tree:
             if entry.version.gap == "secret":
                 self.unkept_files |= {os.path.join(path, name)}
             if self._copies.have_lost(entry):
-                entry.stamp, entry.offset = UNSETTLED, NO_COPY
+                entry.stamp, entry.offset, entry.is_indexable = NO_STAMP, NO_COPY, False
                 self._folders.unsaved.add(path)
 
-    def _touched(self) -> dict[bytes, set[bytes]] | None:
+    def _touched(self) -> Names | None:
         """None: anything may have changed."""
         inode, self._root_inode = self._root_inode, inode_at(self.root)
-        doubted, self._doubted = self._doubted, []
         if self._watch is None:
             return None
         touched = self._watch.touched()
         if touched is None or inode != self._root_inode or not self._watch.covers(self.root):
             return None
-        for folder, name in (*self._linked, *doubted):
+        for folder, name in self._linked:
             touched.setdefault(folder, set()).add(name)
         return touched
 
@@ -198,7 +195,7 @@ class Tree:
         for identity, blob in asking.result():
             if entry := unread.get(identity):
                 entry.version = Version(entry.version.mode, blob)
-        rest: dict[bytes, set[bytes]] = defaultdict(set)
+        rest: Names = defaultdict(set)
         for path in self._folders:
             entries = self._folders[path]
             for name in [name for name, it in entries.items() if it.offset == IN_PACKS and not it.version.digest]:
@@ -206,7 +203,13 @@ class Tree:
                 rest[path].add(name)
         self._visit_all(rest)
 
-    def _visit_all(self, wanted: dict[bytes, set[bytes]] | dict[bytes, None]) -> None:
+    def _visit_suspects(self) -> None:
+        suspects = self._roll_call.suspects(self._files)
+        for parent, name in map(os.path.split, self._ignores.ignoring_themselves):  # no watch sees their rule go
+            suspects.setdefault(parent, set()).add(name)
+        self._visit_all(suspects)
+
+    def _visit_all(self, wanted: Names | dict[bytes, None], leaving_indexable: bool = False) -> None:
         """Look at some names in each folder, or, for None, at all that is under it."""
         due = sorted(wanted.items(), reverse=True)
         while due:
@@ -216,6 +219,8 @@ class Tree:
             self._between_folders()
             try:
                 with opened_folder(path) as folder:
+                    if names is None:
+                        names = self._watched_names(path, folder, leaving_indexable)
                     due += ((inner, None) for inner in self._visit(path, folder, names))
             except disk.ABSENT:
                 self._drop_all(path, time.time_ns())
@@ -224,19 +229,22 @@ class Tree:
             if self._start_watching():
                 due = [(self.root, None)]
 
-    def _visit(self, path: bytes, folder: int, names: Iterable[bytes] | None) -> list[bytes]:
+    def _watched_names(self, path: bytes, folder: int, leaving_indexable: bool) -> set[bytes]:
+        entries = self._folders[path]
+        if self._watch:
+            try:
+                self._watch.add(path, folder)
+            except PermissionError:
+                raise
+            except OSError:
+                self._stop_watching()
+        names = {*disk.names_in(folder), *entries}
+        return names - {name for name, it in entries.items() if it.is_indexable} if leaving_indexable else names
+
+    def _visit(self, path: bytes, folder: int, names: Iterable[bytes]) -> list[bytes]:
         """Returns the folders to go into."""
         entries, inner, unread = self._folders[path], [], self._unread
-        if names is None:
-            if self._watch:
-                try:
-                    self._watch.add(path, folder)
-                except PermissionError:
-                    raise
-                except OSError:
-                    self._stop_watching()
-            names = {*disk.names_in(folder), *entries}
-        only_tracked = self._ignores.is_only_for_tracked(path)
+        only_tracked, indexable_ns = self._ignores.is_only_for_tracked(path), indexable_before(self._scan_began_ns)
         for name in sorted(names):
             old = entries.get(name)
             try:
@@ -245,10 +253,17 @@ class Tree:
                 self._set(path, entries, name, None, os.fstat(folder).st_ctime_ns)
                 continue
             is_folder = stat.S_ISDIR(status.st_mode)
-            if status.st_nlink > 1 and not is_folder:
+            is_linked = status.st_nlink > 1 and not is_folder
+            if is_linked and (path, name) not in self._linked:
                 self._linked.add((path, name))
-            stamp = stamp_of(status)
+                self._is_doubted = True  # its other name may be in the tree
+            stamp = index_stamp(status)
+            # A walk must itself come upon the links, and upon the rules for the folders that it goes into.
+            is_indexable = status.st_ctime_ns < indexable_ns and not is_linked and name != b".gitignore"
             if old and old.stamp == stamp:
+                if is_indexable and not old.is_indexable:
+                    old.is_indexable = True
+                    self._note(path, name, old)
                 continue
             new, is_special = None, is_folder or name[0] == DOT or status.st_size > LARGEST_IGNORED_FILE
             if old or is_special or only_tracked:  # most files of a first scan need no judging
@@ -258,11 +273,13 @@ class Tree:
                     self._ignores.forget(path)
                 new = self._left_out(path, name, status, old, only_tracked)
             if unread is not None and not (new or old or is_folder) and (size := status.st_size) <= LARGEST_FILE:
-                entry = Entry(Version(status.st_mode), stamp, IN_PACKS, size, status.st_ino)
+                entry = Entry(Version(status.st_mode), stamp, IN_PACKS, size, status.st_ino, is_indexable)
                 entries[name] = unread[identity_of(status)] = entry
                 self._files, self._bytes = self._files + 1, self._bytes + size
                 continue
             new = new or self._copied(folder, name, status, stamp, old)
+            if new and new.stamp == stamp:
+                new.is_indexable = is_indexable
             self._set(path, entries, name, new, status.st_ctime_ns)
             if is_folder and new and not new.version.gap:
                 inner.append(os.path.join(path, name))
@@ -290,9 +307,11 @@ class Tree:
             return old  # this daemon may not have met the secret
         return None
 
-    def _copied(self, folder: int, name: bytes, status: os.stat_result, stamp: int, old: Entry | None) -> Entry | None:
+    def _copied(
+        self, folder: int, name: bytes, status: os.stat_result, stamp: bytes, old: Entry | None
+    ) -> Entry | None:
         if stat.S_ISDIR(status.st_mode) or not is_before(status.st_ctime_ns, self._scan_began_ns):
-            stamp = UNSETTLED
+            stamp = NO_STAMP
         if self._survey and not stat.S_ISDIR(status.st_mode):
             self._survey.before_copying(self._copies.size)
         digest = checksum_of if old is None and self._found is None else digest_of
@@ -305,11 +324,15 @@ class Tree:
                 return Entry(version, stamp, old.offset, len(content), status.st_ino)
         return Entry(version, stamp, self._copies.add(content), len(content), status.st_ino)
 
+    def _note(self, parent: bytes, name: bytes, entry: Entry | None) -> None:
+        self._folders.unsaved.add(parent)
+        self._roll_call.note(parent, name, entry)
+
     def _set(self, parent: bytes, entries: Entries, name: bytes, new: Entry | None, at_ns: int) -> None:
         old = entries.get(name)
         if new == old:
             return
-        self._folders.unsaved.add(parent)
+        self._note(parent, name, new)
         if old:
             if self._found is not None:
                 self._copies.give_digest(old)

@@ -11,6 +11,7 @@ from sessions.workspace.tree import Tree
 
 MOST_COPIES_BYTES = 4 << 30
 OPEN_TREES = 8
+TRUSTED_NS = 10 * 10**9  # for this long within one turn, inotify alone vouches for the files
 IDLE_TREE_S = 600  # then a large one rests, and any other is closed
 MOST_RESTING_WATCHES = 20_000  # the user's editor needs watches too
 LARGE_BYTES = 4 << 20  # of copies
@@ -50,11 +51,16 @@ class Trees:
         return self._open[root]
 
     def is_cold(self, root: bytes) -> bool:
-        """Whether it is large, and has been closed or at rest since its files were checked. It does not block."""
-        if tree := self._open.get(root):
-            return tree.needs_recheck
+        """Whether it is large, and closed. It does not block."""
+        if root in self._open:
+            return False
         shelf = Shelf.of(self._folder, root)
         return shelf.copied_bytes() > LARGE_BYTES or shelf.packs.exist
+
+    def is_due(self, root: bytes, turn_began_ns: int) -> bool:
+        """Whether all of its files are to be checked before a command. It does not block."""
+        tree = self._open.get(root)
+        return tree is not None and tree.checked_ns < max(turn_began_ns, time.time_ns() - TRUSTED_NS)
 
     def skip_scan(self, root: bytes) -> bool:
         """Whether neither `prepare` nor a scan has anything to do. It does not block."""

@@ -24,8 +24,12 @@ class Bench:
         self.checkpoints = Checkpoints(self.nursery, str(self.folder), (), self.secrets)
 
     async def turn(self, line):
-        self.seq += 1
-        span = Span(Owner("session", self.seq), bytes(self.work), is_tree=True, since_ns=time.time_ns())
+        self.seq, self.since_ns = self.seq + 1, time.time_ns()
+        await self.command(line)
+
+    async def command(self, line):
+        """One more of the latest turn."""
+        span = Span(Owner("session", self.seq), bytes(self.work), is_tree=True, since_ns=self.since_ns)
         try:
             await self.checkpoints.begin(span)
             shell(self.work, line)

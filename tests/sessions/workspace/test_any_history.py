@@ -10,6 +10,7 @@ import random
 import shutil
 import signal
 import sys
+import time
 from collections import Counter
 from contextlib import suppress
 
@@ -17,7 +18,7 @@ import pytest
 import trio
 
 from sessions.secrets import Secrets
-from sessions.workspace import tree, trees
+from sessions.workspace import roll_call, tree, trees
 from sessions.workspace.checkpoints import Checkpoints, Refusal
 from sessions.workspace.path_locks import EVERYWHERE
 from sessions.workspace.spans import Owner, Span
@@ -31,6 +32,7 @@ FILE_OPERATIONS = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.symlink
 def serve(pipe, folder, root, watched):
     """The daemon's part, in a process that can be killed at its nth operation on a file."""
     trees.MANY_TREES, tree.FEWEST_FILES = 1 if watched else 0, 0
+    roll_call.FEWEST_FILES = 0
     trees.IDLE_TREE_S = 0  # so it rests or is closed after each undo
     fuse, spans = [], {}
     sys.addaudithook(
@@ -39,8 +41,8 @@ def serve(pipe, folder, root, watched):
 
     async def answer(checkpoints, verb, session, *arguments):
         if verb == "begin":
-            seq, path = arguments
-            spans[session] = Span(Owner(session, seq), path or root, is_tree=not path)
+            seq, since_ns, path = arguments
+            spans[session] = Span(Owner(session, seq), path or root, is_tree=not path, since_ns=since_ns)
             return await checkpoints.begin(spans[session])
         if verb == "end":
             return await checkpoints.end(spans.pop(session))
@@ -120,6 +122,14 @@ class Run:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(b"".join(lines))
 
+    def edit_unseen(self):
+        """Through a hard link outside, of which inotify says nothing."""
+        path, other = self.root / self.random.choice(NAMES), self.root.with_name("other")
+        if path.is_file():
+            other.hardlink_to(path)
+            self.edit(other)
+            other.unlink()
+
     def change_something(self):
         path, other = (self.root / name for name in self.random.sample(NAMES, 2))
         with suppress(OSError):  # a file where a folder is needed, and the like
@@ -139,14 +149,15 @@ class Run:
 
     def turn(self, session):
         seq, before, added, disturbed = next(self.numbers), picture(self.root), set(), False
+        since_ns = time.time_ns()
         for _ in range(self.random.randint(1, 3)):
             had = self.lines()
             path = self.root / self.random.choice(NAMES[:3])
             if self.random.random() < 0.3 and not (path.is_dir() or path.is_symlink()):
-                self.call("begin", session, seq, bytes(path))
+                self.call("begin", session, seq, since_ns, bytes(path))
                 self.edit(path)
             else:
-                self.call("begin", session, seq, None)
+                self.call("begin", session, seq, since_ns, None)
                 for _ in range(self.random.randint(1, 3)):
                     self.change_something()
             added |= set(self.lines() - had)
@@ -180,11 +191,13 @@ class Run:
 
     def step(self):
         session, before = self.random.choice("AB"), picture(self.root)
-        match self.random.choice(["turn", "turn", "user", "undo", "undo", "redo", "there and back"]):
+        match self.random.choice(["turn", "turn", "user", "unseen", "undo", "undo", "redo", "there and back"]):
             case "turn":
                 self.turn(session)
             case "user":
                 self.change_something()
+            case "unseen":
+                self.edit_unseen()
             case "undo" | "redo" as verb:
                 self.reverse(session, verb)
             case "there and back" if self.reverse(session, "undo", force=True):

@@ -13,7 +13,6 @@ from sessions.system.stamps import UNSETTLED, stamp_to_keep
 from sessions.workspace import checkpoints, disk, patch, survey, tree, trees
 from sessions.workspace.checkpoints import Checkpoints, Refusal, Uncovered
 from sessions.workspace.path_locks import EVERYWHERE
-from sessions.workspace.spans import Owner, Span
 from sessions.workspace.undo_stack import UndoStack
 from tests.support.checkpoints import TOKEN
 from tests.support.trees import make_repository, picture, shell
@@ -103,12 +102,12 @@ async def test_long_work_in_one_folder_holds_up_no_other_even_while_an_undo_wait
         release.set()
 
 
-async def test_a_command_that_changes_nothing_needs_no_thread_and_hides_no_later_change(bench, monkeypatch):
+async def test_a_later_command_that_changes_nothing_needs_no_thread_and_hides_no_later_change(bench, monkeypatch):
     make_repository(bench.work, {"a": "a", ".gitignore": "built/\n"})
     await bench.turn("true")
     with monkeypatch.context() as patched:
         patched.delattr(Checkpoints, "work")
-        await bench.turn("cat a")
+        await bench.command("cat a")
     (bench.work / "mine").touch()
     await bench.turn("rm a")
     await bench.undo()
@@ -128,7 +127,7 @@ async def test_a_large_tree_is_made_ready_ahead_of_a_command_and_finds_what_inot
     await bench.checkpoints.warm(root)
     with monkeypatch.context() as patched:
         patched.delattr(Checkpoints, "work")
-        await bench.turn("true")
+        await bench.command("true")
     await bench.turn("rm a")
     assert await bench.undo() == [] and (bench.work / "a").read_text() == "mine\n"
 
@@ -173,34 +172,21 @@ async def test_a_patch_that_is_too_large_shows_the_shallowest_files_and_names_th
 @pytest.fixture
 async def rested(bench, monkeypatch):
     """A tree that counts as large, and has been idle."""
-    for module, name, value in ((tree, "FEWEST_FILES", 3), (tree, "RECHECKED_FILES", 1), (trees, "IDLE_TREE_S", 0)):
-        monkeypatch.setattr(module, name, value)
+    monkeypatch.setattr(tree, "FEWEST_FILES", 3)
+    monkeypatch.setattr(trees, "IDLE_TREE_S", 0)
     shell(bench.work, "for d in a b c; do mkdir $d; echo old > $d/file; done")
     await bench.turn("true")
     await bench.checkpoints.work(EVERYWHERE, bench.checkpoints.tidy)
     return bench
 
 
-async def test_a_command_after_a_rest_looks_only_where_something_changed(rested, monkeypatch):
+async def test_a_command_after_a_rest_lists_no_folder(rested, monkeypatch):
     shell(rested.work, "echo mine > a/file")
     before = picture(rested.work)
     with monkeypatch.context() as patched:
         patched.delattr(disk, "names_in")
         await rested.turn("echo turn | tee a/file b/file")
     assert await rested.undo() == [] and picture(rested.work) == before
-
-
-async def test_a_rested_tree_is_checked_for_what_inotify_missed_but_not_beside_a_command(rested):
-    root, span = bytes(rested.work), Span(Owner("session", 0), bytes(rested.work), is_tree=True)
-    shell(rested.work, "for d in a b c; do ln $d/file ../other; echo mine > ../other; rm ../other; done")
-    await rested.checkpoints.begin(span)
-    await rested.checkpoints.warm(root)
-    await rested.checkpoints.end(span)
-    assert rested.checkpoints.is_cold(root)
-    await rested.checkpoints.warm(root)
-    assert not rested.checkpoints.is_cold(root)
-    await rested.turn("rm -r a b c")
-    assert await rested.undo() == [] and shell(rested.work, "cat */file") == "mine\n" * 3
 
 
 async def test_resting_trees_keep_only_so_many_watches(rested, monkeypatch):
@@ -211,13 +197,3 @@ async def test_resting_trees_keep_only_so_many_watches(rested, monkeypatch):
     monkeypatch.setattr(trees, "MOST_RESTING_WATCHES", 3)
     await rested.checkpoints.work(EVERYWHERE, rested.checkpoints.tidy)
     assert instances() == before - 1
-
-
-async def test_a_folder_that_no_longer_ignores_itself_is_covered_after_a_rest(rested):
-    shell(rested.work, "mkdir out; echo '*' > out/.gitignore; echo mine > out/file")
-    await rested.turn("true")
-    await rested.checkpoints.work(EVERYWHERE, rested.checkpoints.tidy)
-    (rested.work / "out/.gitignore").unlink()
-    await rested.checkpoints.warm(bytes(rested.work))
-    await rested.turn("rm out/file")
-    assert await rested.undo() == [] and (rested.work / "out/file").read_text() == "mine\n"
