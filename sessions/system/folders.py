@@ -3,9 +3,13 @@
 import os
 import shutil
 import stat
+from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import AnyStr
+
+PASS_THROUGH = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
+MOST_OPEN = 16
 
 
 def is_within(path: AnyStr, folder: AnyStr) -> bool:
@@ -14,23 +18,42 @@ def is_within(path: AnyStr, folder: AnyStr) -> bool:
     return path == folder or path.startswith(folder.rstrip(b"/") + b"/")
 
 
-@contextmanager
-def opened_folder(path: str | bytes, create: bool = False, umask: int | None = None) -> Iterator[int]:
-    """A descriptor for it. No symlink is followed in any part of the path, since a command may have planted one."""
-    flags = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
-    folder = os.open("/", flags)
-    try:
-        for name in filter(None, os.fsencode(path).split(b"/")):
-            if create:
+class FolderOpener:
+    """It follows no symlink in any part of a path, since a command may have planted one. The owner calls `close`."""
+
+    def __init__(self, create: bool = False, umask: int | None = None) -> None:
+        self._create, self._umask = create, umask
+        self._way: deque[tuple[bytes, int]] = deque()  # to the last folder, most of which the next one shares
+
+    def open(self, path: bytes) -> int:
+        """A descriptor that is good until the next call."""
+        wanted, way = path + b"/", self._way
+        while way and not wanted.startswith(way[-1][0]):
+            os.close(way.pop()[1])
+        if not way:
+            way.append((b"/", os.open("/", PASS_THROUGH)))
+        reached, folder = way[-1]
+        for name in filter(None, wanted.removeprefix(reached).split(b"/")):
+            if self._create:
                 with suppress(FileExistsError):
                     os.mkdir(name, dir_fd=folder)
-                    if umask is not None:
-                        _apply_umask(name, folder, umask)
-            folder, outer = os.open(name, flags, dir_fd=folder), folder
-            os.close(outer)
-        yield folder
-    finally:
-        os.close(folder)
+                    if self._umask is not None:
+                        _apply_umask(name, folder, self._umask)
+            reached, folder = reached + name + b"/", os.open(name, PASS_THROUGH, dir_fd=folder)
+            way.append((reached, folder))
+            if len(way) > MOST_OPEN:
+                os.close(way.popleft()[1])
+        return folder
+
+    def close(self) -> None:
+        while self._way:
+            os.close(self._way.pop()[1])
+
+
+@contextmanager
+def opened_folder(path: str | bytes, create: bool = False, umask: int | None = None) -> Iterator[int]:
+    with closing(FolderOpener(create, umask)) as opener:
+        yield opener.open(os.fsencode(path))
 
 
 def _apply_umask(name: bytes, folder: int, umask: int) -> None:

@@ -12,11 +12,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from sessions.system.folders import opened_folder
+from sessions.system.folders import FolderOpener
 from sessions.system.stamps import inode_at, is_before
 from sessions.workspace import disk
 from sessions.workspace.births import sole_birth_ns
@@ -212,22 +213,23 @@ class Tree:
     def _visit_all(self, wanted: Names | dict[bytes, None], leaving_indexable: bool = False) -> None:
         """Look at some names in each folder, or, for None, at all that is under it."""
         due = sorted(wanted.items(), reverse=True)
-        while due:
-            path, names = due.pop()
-            if names is not None and path not in self._folders:
-                continue
-            self._between_folders()
-            try:
-                with opened_folder(path) as folder:
+        with closing(FolderOpener()) as opener:
+            while due:
+                path, names = due.pop()
+                if names is not None and path not in self._folders:
+                    continue
+                self._between_folders()
+                try:
+                    folder = opener.open(path)
                     if names is None:
                         names = self._watched_names(path, folder, leaving_indexable)
                     due += ((inner, None) for inner in self._visit(path, folder, names))
-            except disk.ABSENT:
-                self._drop_all(path, time.time_ns())
-            except PermissionError:  # what is known of it stays, so that it does not count as deleted
-                continue
-            if self._start_watching():
-                due = [(self.root, None)]
+                except disk.ABSENT:
+                    self._drop_all(path, time.time_ns())
+                except PermissionError:  # what is known of it stays, so that it does not count as deleted
+                    continue
+                if self._start_watching():
+                    due = [(self.root, None)]
 
     def _watched_names(self, path: bytes, folder: int, leaving_indexable: bool) -> set[bytes]:
         entries = self._folders[path]
