@@ -114,11 +114,9 @@ def _stage(folder: int, name: bytes, version: Version, content: bytes) -> None:
 
 
 def copy(source: int, target: int, name: bytes) -> bool:
-    """From one folder to another, with its mode and time. Returns False if there is no such file or symlink."""
+    """From one folder to another, with its mode and time. False: it is no file or symlink, or is there already."""
     try:
         status = os.lstat(name, dir_fd=source)
-        with suppress(FileNotFoundError):
-            os.unlink(name, dir_fd=target)
         if stat.S_ISLNK(status.st_mode):
             os.symlink(os.readlink(name, dir_fd=source), name, dir_fd=target)
         elif stat.S_ISREG(status.st_mode):
@@ -131,7 +129,7 @@ def copy(source: int, target: int, name: bytes) -> bool:
                 os.fchmod(new.fileno(), stat.S_IMODE(status.st_mode))
         else:
             return False
-    except FileNotFoundError:
+    except (FileNotFoundError, FileExistsError):
         return False
     os.utime(name, ns=(status.st_atime_ns, status.st_mtime_ns), dir_fd=target, follow_symlinks=False)
     return True

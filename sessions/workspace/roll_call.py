@@ -6,7 +6,6 @@ private, empty repository, and `git diff-files` names those that no longer fit. 
 
 import os
 import shutil
-import struct
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
@@ -14,52 +13,16 @@ from pathlib import Path
 import structlog
 
 from sessions.system.git import GitError, blob_id, git
-from sessions.system.stamps import CLOCK_TICK_NS
+from sessions.workspace.git_index import write_index
 from sessions.workspace.listings import Entry, Listings
 
 FEWEST_FILES = 300  # fewer are checked in the time that git takes to start
 MOST_OUTDATED = 500  # entries; then a new index is worth its writing
 PATIENCE_S = 10
-SECOND_NS, LOW_HALF = 10**9, 0xFFFFFFFF
-LONGEST_FOLDER = 3800  # so that a path's length fits in 12 bits
-
-# See gitformat-index(5), version 2. An entry of size 0 counts as changed unless it has this id.
-EMPTY_BLOB = bytes.fromhex(blob_id(b"", like="0" * 40).decode())
-NO_CHECKSUM = bytes(20)
-_pack_status = struct.Struct(">10I").pack
+LONGEST_FOLDER = 3800  # so that git can look up the paths in it
+EMPTY_BLOB = bytes.fromhex(blob_id(b"", like="0" * 40).decode())  # with any other id, an empty file counts as changed
 
 Names = dict[bytes, set[bytes]]  # by folder
-
-
-def index_stamp(status: os.stat_result) -> bytes:
-    """How a file's entry in an index begins. It differs after any change, except within one tick of the clock."""
-    changed, written = status.st_ctime_ns, status.st_mtime_ns
-    return _pack_status(
-        changed // SECOND_NS & LOW_HALF,
-        changed % SECOND_NS,
-        written // SECOND_NS & LOW_HALF,
-        written % SECOND_NS,
-        status.st_dev & LOW_HALF,
-        status.st_ino & LOW_HALF,
-        status.st_mode,
-        status.st_uid,
-        status.st_gid,
-        status.st_size & LOW_HALF,
-    )
-
-
-def indexable_before(moment_ns: int) -> int:
-    """Most builds of git compare whole seconds. They see every later write to a file that was changed before this."""
-    return (moment_ns - CLOCK_TICK_NS) // SECOND_NS * SECOND_NS
-
-
-def _index_of(stamps: dict[bytes, bytes]) -> bytes:
-    around = {n: (EMPTY_BLOB + n.to_bytes(2), bytes(8 - (62 + n) % 8)) for n in set(map(len, stamps))}
-    parts = [struct.pack(">4sII", b"DIRC", 2, len(stamps))]
-    for path in sorted(stamps):
-        before, padding = around[len(path)]
-        parts.append(stamps[path] + before + path + padding)
-    return b"".join((*parts, NO_CHECKSUM))
 
 
 def _is_called(entry: Entry) -> bool:
@@ -111,18 +74,17 @@ class RollCall:
 
     def _write_index(self) -> set[tuple[bytes, bytes]]:
         """Returns the files that it lacks."""
-        stamps, unindexed, top = {}, set(), len(os.path.join(self._root, b""))
+        entries, unindexed, top = {}, set(), len(os.path.join(self._root, b""))
         for folder in self._folders:
             start = os.path.join(folder, b"")[top:]
             is_short = len(start) < LONGEST_FOLDER
             for name, entry in self._folders[folder].items():
                 if entry.is_indexable and is_short:
-                    stamps[start + name] = entry.stamp
+                    entries[start + name] = entry.stamp + EMPTY_BLOB
                 elif _is_called(entry):
                     unindexed.add((folder, name))
         for folder_name in ("objects", "refs"):
             (self._path / folder_name).mkdir(parents=True, exist_ok=True)
         (self._path / "HEAD").write_text("ref: refs/heads/none\n")
-        (self._path / "index").write_bytes(_index_of(stamps))
-        os.utime(self._path / "index", (0, 0))  # or git would read the files that are dated later than the index
+        write_index(f"{self._path}/index", entries, len(EMPTY_BLOB))
         return unindexed

@@ -22,11 +22,12 @@ from sessions.system.stamps import inode_at, is_before
 from sessions.workspace import disk
 from sessions.workspace.births import sole_birth_ns
 from sessions.workspace.copies import Copies, Shelf, checksum_of
+from sessions.workspace.git_index import index_stamp, indexable_before
 from sessions.workspace.ignores import Ignores
 from sessions.workspace.ledger import Ledger
 from sessions.workspace.listings import IN_PACKS, NO_COPY, NO_STAMP, Entries, Entry, Listings
 from sessions.workspace.packs import FEWEST_FILES, Identity, identity_of
-from sessions.workspace.roll_call import Names, RollCall, index_stamp, indexable_before
+from sessions.workspace.roll_call import Names, RollCall
 from sessions.workspace.survey import Survey, check_size
 from sessions.workspace.versions import LARGEST_FILE, LARGEST_IGNORED_FILE, Change, Version, digest_of
 from sessions.workspace.watch import Watch

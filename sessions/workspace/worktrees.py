@@ -7,18 +7,21 @@ at the start or at the last merge; its content is kept, unless the commit that t
 import filecmp
 import os
 import re
-from collections.abc import Container, Iterable, Iterator, Sequence
-from contextlib import suppress
-from itertools import filterfalse, groupby
+import time
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from itertools import filterfalse
 
 import msgspec
 from msgspec import Struct
 
 from sessions.system.baton import Baton
-from sessions.system.folders import is_within, opened_folder, remove_tree
+from sessions.system.folders import FolderOpener, is_within, opened_folder, remove_tree
 from sessions.system.git import GitError, blob_id, git, listed
 from sessions.system.stamps import is_before, stamp_of
 from sessions.workspace import disk
+from sessions.workspace.git_index import indexable_before, tracked_stamp, write_index
 from sessions.workspace.ignores import matcher
 from sessions.workspace.ledger import Ledger, encode
 from sessions.workspace.repository import folders_from_root
@@ -72,12 +75,8 @@ def create(
     try:
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
         git(checkout, "worktree", "add", "--quiet", "--no-checkout", "-b", worktree.branch, path, commit)
-        git(path, "read-tree", commit)
-        bases = {}
         with baton.walk() as pause:
-            for name, base in _copy_files(ledger, worktree, holds_secret):
-                bases[name] = base
-                pause()
+            bases = _copy_files(ledger, worktree, holds_secret, pause)
         for _ in _copied(worktree, _ignored_to_copy(checkout, os.path.relpath(workspace, checkout), copy)):
             continue
         inside = os.path.normpath(os.path.join(path, os.path.relpath(workspace, checkout)))
@@ -222,29 +221,43 @@ def _files(root: bytes, but: Container[bytes] = ()) -> Iterator[bytes]:
             yield name
 
 
-def _copy_files(ledger: Ledger, worktree: Worktree, holds_secret: disk.HoldsSecret) -> Iterator[tuple[bytes, Base]]:
-    committed = {line.split()[1] for line in listed(worktree.path, "--stage")}
-    for name, folder in _copied(worktree, _files(worktree.checkout)):
-        status = os.lstat(os.path.basename(name), dir_fd=folder)
-        version, content = disk.read_in(folder, os.path.basename(name), status, holds_secret)
-        base = Base(version, stamp_of(status) if is_before(status.st_mtime_ns, status.st_ctime_ns) else 0)
+def _copy_files(
+    ledger: Ledger, worktree: Worktree, holds_secret: disk.HoldsSecret, pause: Callable[[], None]
+) -> dict[bytes, Base]:
+    """Also makes the index. With the files' stamps there, neither git nor a first checkpoint has to read them."""
+    listing = git(worktree.path, "ls-tree", "-rz", worktree.commit).split(b"\0")[:-1]
+    committed, old_ns = {line.split(None, 3)[2] for line in listing}, indexable_before(time.time_ns())
+    bases, indexed = {}, {}
+    for path, name, folder in _copied(worktree, _files(worktree.checkout)):
+        status = os.lstat(name, dir_fd=folder)
+        version, content = disk.read_in(folder, name, status, holds_secret)
+        base = bases[path] = Base(version, stamp_of(status) if is_before(status.st_mtime_ns, status.st_ctime_ns) else 0)
         if version and version.has_content:
-            if (blob := blob_id(content, like=worktree.commit)) in committed:
-                base.blob = blob
-            else:
+            if (blob := blob_id(content, like=worktree.commit)) not in committed:
                 ledger.keep(version, content)
-        yield name, base
+            else:
+                base.blob = blob
+                if status.st_mtime_ns < old_ns:
+                    indexed[path] = tracked_stamp(status) + bytes.fromhex(blob.decode())
+        pause()
+    index = os.path.join(worktree.path, git(worktree.path, "rev-parse", "--git-path", "index").removesuffix(b"\n"))
+    write_index(index, indexed, len(worktree.commit) // 2)
+    git(worktree.path, "read-tree", "-m", "-i", worktree.commit)  # it keeps each entry that is as in the commit
+    return bases
 
 
-def _copied(worktree: Worktree, names: Iterable[bytes]) -> Iterator[tuple[bytes, int]]:
-    """Copy them from the checkout. Yields each that was there, with its open folder in the worktree."""
-    for parent, siblings in groupby(sorted(names, key=os.path.dirname), os.path.dirname):
-        with (
-            suppress(*disk.ABSENT),  # git still lists the files of a folder that was deleted
-            opened_folder(os.path.join(worktree.checkout, parent)) as source,
-            opened_folder(os.path.join(worktree.path, parent), create=True) as target,
-        ):
-            yield from ((name, target) for name in siblings if disk.copy(source, target, os.path.basename(name)))
+def _copied(worktree: Worktree, paths: Iterable[bytes]) -> Iterator[tuple[bytes, bytes, int]]:
+    """Copy them from the checkout. Yields each that was there, with its name and its open folder in the worktree."""
+    names_by_folder = defaultdict(list)
+    for path in paths:
+        parent, slash, name = path.rpartition(b"/")
+        names_by_folder[parent + slash].append(name)
+    with closing(FolderOpener()) as sources, closing(FolderOpener(create=True)) as targets:
+        for parent, names in sorted(names_by_folder.items()):
+            with suppress(*disk.ABSENT):  # git still lists the files of a folder that was deleted
+                source = sources.open(os.path.join(worktree.checkout, parent))
+                target = targets.open(os.path.join(worktree.path, parent))
+                yield from ((parent + name, name, target) for name in names if disk.copy(source, target, name))
 
 
 def _ignored_to_copy(checkout: bytes, workspace: bytes, patterns: Sequence[str]) -> list[bytes]:

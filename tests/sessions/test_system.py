@@ -1,5 +1,7 @@
 import os
+import random
 import subprocess
+from contextlib import closing
 
 import pytest
 from structlog.testing import capture_logs
@@ -8,7 +10,7 @@ from protocol.paths import Paths
 from sessions.policy import git_files
 from sessions.system import git as runner
 from sessions.system import programs
-from sessions.system.folders import remove_tree
+from sessions.system.folders import MOST_OPEN, FolderOpener, remove_tree
 from sessions.tools.shell.jailing import homes
 from sessions.tools.shell.jailing.gitcopy import GitCopy, NotPublished
 from sessions.tools.shell.jailing.publishing import Publication
@@ -89,3 +91,19 @@ def test_a_locked_tree_is_removed_and_what_it_links_to_is_left_alone(tmp_path):
         (tmp_path / name).chmod(0)
     remove_tree(str(tmp_path / "tree"))
     assert os.listdir(tmp_path) == ["other"] and (tmp_path / "other").stat().st_mode & 0o777 == 0o500
+
+
+def test_an_opener_reaches_any_folders_in_any_order_with_few_descriptors_and_follows_no_symlink(tmp_path):
+    dice, paths = random.Random(1), [tmp_path]
+    for _ in range(200):
+        paths.append(dice.choice(paths[-3:]) / dice.choice(["a", "ab", "b"]))
+        paths[-1].mkdir(exist_ok=True)
+    (tmp_path / "link").symlink_to(paths[1])
+    before = len(os.listdir("/proc/self/fd"))
+    with closing(FolderOpener()) as opener:
+        for path in dice.choices(paths, k=500):
+            assert os.fstat(opener.open(bytes(path) + dice.choice([b"", b"/"]))).st_ino == path.stat().st_ino
+            assert len(os.listdir("/proc/self/fd")) <= before + MOST_OPEN
+        with pytest.raises(NotADirectoryError):
+            opener.open(bytes(tmp_path / "link" / "a"))
+    assert len(os.listdir("/proc/self/fd")) == before

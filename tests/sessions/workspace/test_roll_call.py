@@ -10,6 +10,7 @@ import trio
 
 from sessions.system import git
 from sessions.workspace import roll_call, tree, trees
+from sessions.workspace.git_index import indexable_before
 from sessions.workspace.path_locks import EVERYWHERE
 from sessions.workspace.spans import Owner, Span
 from tests.support.trees import picture, shell
@@ -38,7 +39,7 @@ def through_a_mapping(path):
 
 async def next_second():
     now = time.time_ns()
-    while roll_call.indexable_before(time.time_ns()) <= now:
+    while indexable_before(time.time_ns()) <= now:
         await trio.sleep(0.01)
 
 
