@@ -20,11 +20,12 @@ import trio
 from sessions.system.baton import Baton
 from sessions.system.folders import is_within
 from sessions.workspace import disk, worktrees
+from sessions.workspace.findings import Found
 from sessions.workspace.ledger import Ledger, encode
 from sessions.workspace.path_locks import EVERYWHERE
 from sessions.workspace.spans import Owner, Span, attribute, is_in_inner_tree, note_doubt
 from sessions.workspace.survey import TooLarge
-from sessions.workspace.tree import Found, Tree
+from sessions.workspace.tree import Tree
 from sessions.workspace.trees import Trees
 from sessions.workspace.versions import Change, Version, digest_of
 

@@ -14,14 +14,11 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from msgspec import Struct
-from msgspec.structs import replace
-
 from sessions.system.folders import FolderOpener
 from sessions.system.stamps import inode_at, is_before
 from sessions.workspace import disk
-from sessions.workspace.births import sole_birth_ns
 from sessions.workspace.copies import Copies, Shelf, checksum_of
+from sessions.workspace.findings import Findings, Found
 from sessions.workspace.git_index import index_stamp, indexable_before
 from sessions.workspace.ignores import Ignores
 from sessions.workspace.ledger import Ledger
@@ -29,17 +26,11 @@ from sessions.workspace.listings import IN_PACKS, NO_COPY, NO_STAMP, Entries, En
 from sessions.workspace.packs import FEWEST_FILES, Identity, identity_of
 from sessions.workspace.roll_call import Names, RollCall
 from sessions.workspace.survey import Survey, check_size
-from sessions.workspace.versions import LARGEST_FILE, LARGEST_IGNORED_FILE, Change, Version, digest_of
+from sessions.workspace.versions import LARGEST_FILE, LARGEST_IGNORED_FILE, Version, digest_of
 from sessions.workspace.watch import Watch
 
 SLACK_BYTES = 16 << 20
 DOT = ord(".")
-
-
-class Found(Struct, gc=False):
-    change: Change
-    at_ns: int  # when it happened, at the latest
-    inode: int
 
 
 class Tree:
@@ -73,9 +64,7 @@ class Tree:
         self.was_scanned = False
         self._linked: set[tuple[bytes, bytes]] = set()  # a write through another name makes no event here
         self._is_doubted = False
-        self._found: list[Found] | None = None
-        self._old_inodes: set[int] = set()  # of what the last scan found changed or gone
-        self._places: dict[bytes, Entry] = {}  # of the contents in what the last scan found
+        self._findings: Findings | None = None  # of the last scan, if its changes count
 
     @property
     def is_wasteful(self) -> bool:
@@ -93,7 +82,7 @@ class Tree:
     def rest(self) -> None:
         """Keep the watch, which spares the next scan a walk, but little memory."""
         self._folders.release()
-        self._places = {}
+        self._findings = None
 
     def doubt(self) -> None:
         """Have the next scan find what inotify misses: a write through an open mmap or a new hard link."""
@@ -118,8 +107,8 @@ class Tree:
 
     def scan(self, counts: bool, between_folders: Callable[[], None], since_ns: int = 0) -> list[Found]:
         """Returns the changes if they count. After an exception, the tree is fit only to be closed."""
-        self._found, self._places, self._between_folders = [] if counts else None, {}, between_folders
-        self._scan_began_ns, self._old_inodes = time.time_ns(), set()
+        self._findings = Findings(self._copies) if counts else None
+        self._between_folders, self._scan_began_ns = between_folders, time.time_ns()
         is_first = not self._folders
         if is_first and not counts:
             self._survey = Survey(self.root, self._own, self._ignores, between_folders)
@@ -139,9 +128,9 @@ class Tree:
         self._survey = None
         if not counts and self._rules_changed:
             return self.scan(counts, between_folders)
-        found = self._without_moves_in(self._unpacked(self._found or []), since_ns)
+        found = self._findings.finish(since_ns) if self._findings else []
         self._copies.flush()
-        self._found, self.was_scanned = None, True
+        self.was_scanned = True
         return found
 
     def save(self) -> None:
@@ -149,7 +138,7 @@ class Tree:
 
     def load(self, version: Version) -> bytes | None:
         """The content of what the last scan reported, even with a secret learnt since: it may be the only copy."""
-        return self._copies.load(self._places[version.digest])
+        return self._findings.load(version) if self._findings else None
 
     def _take_stock(self, path: bytes, entries: Entries) -> None:
         self._files += len(entries)
@@ -298,7 +287,7 @@ class Tree:
         is_folder = stat.S_ISDIR(status.st_mode)
         if is_folder or only_tracked or status.st_size > LARGEST_IGNORED_FILE:
             path = os.path.join(parent, name)
-            if old and self._found is not None and is_folder == old.version.is_folder:
+            if old and self._findings and is_folder == old.version.is_folder:
                 is_ignored = old.version.gap == "ignored"
             elif only_tracked:
                 is_ignored = not self._ignores.is_tracked(path)
@@ -317,7 +306,7 @@ class Tree:
             stamp = NO_STAMP
         if self._survey and not stat.S_ISDIR(status.st_mode):
             self._survey.before_copying(self._copies.size)
-        digest = checksum_of if old is None and self._found is None else digest_of
+        digest = checksum_of if old is None and not self._findings else digest_of
         version, content = disk.read_in(folder, name, status, self._holds_secret, digest)
         if version is None:
             return None
@@ -337,7 +326,7 @@ class Tree:
             return
         self._note(parent, name, new)
         if old:
-            if self._found is not None:
+            if self._findings:
                 self._copies.give_digest(old)
             self._files, self._bytes = self._files - 1, self._bytes - old.size
         if new:
@@ -358,32 +347,11 @@ class Tree:
             self.unkept_files -= {os.path.join(parent, name)}
         if (name == b".gitignore" or (name == b".git" and parent == self.root)) and self.was_scanned:
             self._rules_changed = True
-        if self._found is not None:
-            self._places |= {entry.version.digest: entry for entry in (new, old) if entry}
-            self._found.append(Found(Change(os.path.join(parent, name), before, after), at_ns, new.inode if new else 0))
-            self._old_inodes.add(old.inode if old else 0)
+        if self._findings:
+            self._findings.add(os.path.join(parent, name), old, new, at_ns)
 
     def _drop_all(self, folder: bytes, at_ns: int) -> None:
         if folder in self._folders:
             for name in list(entries := self._folders[folder]):
                 self._set(folder, entries, name, None, at_ns)
             del self._folders[folder]
-
-    def _unpacked(self, found: list[Found]) -> list[Found]:
-        """Give a digest to what files held from the packs. It may be what they still hold."""
-        unpacked = dict(self._copies.unpack(self._places.values()))
-        self._places |= {entry.version.digest: entry for entry in unpacked.values()}
-        for each in found:
-            if (old := each.change.before) and (entry := unpacked.get(old.digest)):
-                each.change = replace(each.change, before=replace(entry.version, mode=old.mode))
-        return [each for each in found if each.change.before != each.change.after]
-
-    def _without_moves_in(self, found: list[Found], since_ns: int) -> list[Found]:
-        """An older file that turns up was not made by anyone, and deleting it would leave it in neither place."""
-        for each in found:
-            path, new = each.change.path, each.change.after
-            if not (new and new.has_content) or each.inode in self._old_inodes:
-                continue
-            if (born_ns := sole_birth_ns(path)) and is_before(born_ns, since_ns):
-                each.change = Change(path, each.change.before, Version(new.mode, new.digest, "moved in"))
-        return found
