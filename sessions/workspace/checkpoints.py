@@ -131,8 +131,13 @@ class Checkpoints:
         return self._trees.is_cold(root)
 
     async def warm(self, root: bytes) -> None:
+        def prepare(ledger: Ledger) -> None:
+            self._recorder.prepare_tree(root, ledger)
+            if tree := self._trees.get(root):
+                tree.doubt()  # the user goes on working while the model thinks
+
         try:
-            await self.work(root, partial(self._recorder.prepare_tree, root))
+            await self.work(root, prepare)
         except TROUBLE as error:  # a command will meet it again, and tell the user
             structlog.get_logger().warning("a checkpoint could not be prepared", error=str(error))
         finally:

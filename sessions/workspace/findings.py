@@ -14,6 +14,7 @@ class Found(Struct, gc=False):
     change: Change
     at_ns: int  # when it happened, at the latest
     inode: int
+    is_unreported: bool  # inotify missed it, so it may be older than the last scan
 
 
 class Findings:
@@ -22,11 +23,12 @@ class Findings:
         self._found: list[Found] = []
         self._old_inodes: set[int] = set()  # of what has changed or gone
         self._places: dict[bytes, Entry] = {}  # of the contents, by digest
+        self.reported_until_ns = 0  # set once all that inotify had reported by then has been added
 
     def add(self, path: bytes, old: Entry | None, new: Entry | None, at_ns: int) -> None:
         self._places |= {entry.version.digest: entry for entry in (new, old) if entry}
         change = Change(path, old.version if old else None, new.version if new else None)
-        self._found.append(Found(change, at_ns, new.inode if new else 0))
+        self._found.append(Found(change, at_ns, new.inode if new else 0, at_ns < self.reported_until_ns))
         self._old_inodes.add(old.inode if old else 0)
 
     def finish(self, since_ns: int) -> list[Found]:

@@ -161,9 +161,9 @@ class Recorder:
             changes: dict[Owner, list[Change]] = defaultdict(list)
             since_ns = min((span.since_ns for span in spans if span.owner in owners), default=0)
             for found in self._walk(scanned, bool(owners), since_ns):
-                note_doubt(found.change.path, spans if owners else ())
+                note_doubt(found.change.path, spans if owners and not found.is_unreported else ())
                 is_late = bool(died_ns) and found.at_ns > died_ns
-                for owner, change in attribute(found.change, spans, is_late).items():
+                for owner, change in attribute(found.change, spans, is_late or found.is_unreported).items():
                     if is_late and found.at_ns > died_ns + 3 * HEARTBEAT_S * 1e9:  # its command was dead by then
                         change = msgspec.structs.replace(change, sure=False)
                     is_left_out = change.path in leaving_out or is_in_inner_tree(change.path, root, owner, spans)

@@ -7,6 +7,7 @@ private, empty repository, and `git diff-files` names those that no longer fit. 
 import os
 import shutil
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,57 +23,59 @@ PATIENCE_S = 10
 LONGEST_FOLDER = 3800  # so that git can look up the paths in it
 EMPTY_BLOB = bytes.fromhex(blob_id(b"", like="0" * 40).decode())  # with any other id, an empty file counts as changed
 
+Place = tuple[bytes, bytes]  # a folder, and a name in it
 Names = dict[bytes, set[bytes]]  # by folder
 
 
-def _is_called(entry: Entry) -> bool:
-    return not entry.version.is_folder and entry.version.gap != "ignored"
+def _is_called(entry: Entry | None) -> bool:
+    return entry is not None and not entry.version.is_folder and entry.version.gap != "ignored"
 
 
 class RollCall:
-    """Whoever changes an entry calls `note`. The owner calls `close`."""
+    """Whoever changes an entry calls `note`, or `forget` for many. The owner calls `close`."""
 
     def __init__(self, path: str, root: bytes, folders: Listings) -> None:
         self._path, self._root, self._folders = Path(path).absolute(), root, folders
-        self._unindexed: set[tuple[bytes, bytes]] | None = None  # None: there is no index
-        self._outdated = 0
+        self._unindexed: set[Place] | None = None  # None: there is no index
+        self._outdated, self._can_ask = 0, True
 
     def note(self, folder: bytes, name: bytes, entry: Entry | None) -> None:
-        if self._unindexed is None:
-            return
-        if entry and _is_called(entry):
+        if self._unindexed is not None:
             self._unindexed.add((folder, name))
-        else:
-            self._unindexed.discard((folder, name))
-        self._outdated += not entry or entry.is_indexable
+            self._outdated += entry is None or entry.is_indexable
+
+    def forget(self) -> None:
+        self._unindexed = None
 
     def suspects(self, files: int) -> Names:
         """Every file that has changed is among them."""
-        if files > FEWEST_FILES:
-            try:
-                return self._ask_git()
-            except (GitError, OSError) as error:
-                structlog.get_logger().info("a checkpoint checks its files without git", why=str(error))
-                self._unindexed = None
-        listed = ((path, self._folders[path].items()) for path in self._folders)
-        return {path: {name for name, entry in entries if _is_called(entry)} for path, entries in listed}
+        names: Names = defaultdict(set)
+        for folder, name in self._candidates(files):
+            if folder in self._folders and _is_called(self._folders[folder].get(name)):
+                names[folder].add(name)
+        return names
 
     def close(self) -> None:
         with suppress(FileNotFoundError):
             shutil.rmtree(self._path)
 
-    def _ask_git(self) -> Names:
-        if self._unindexed is None or self._outdated > MOST_OUTDATED:
+    def _candidates(self, files: int) -> Iterable[Place]:
+        if files > FEWEST_FILES and self._can_ask:
+            try:
+                return self._ask_git()
+            except (GitError, OSError) as error:
+                structlog.get_logger().info("a checkpoint checks its files without git", why=str(error))
+                self._unindexed, self._can_ask = None, False
+        return ((folder, name) for folder in self._folders for name in self._folders[folder])
+
+    def _ask_git(self) -> set[Place]:
+        if self._unindexed is None or self._outdated > MOST_OUTDATED or not (self._path / "index").exists():
             self._unindexed, self._outdated = self._write_index(), 0
         asked = (f"--git-dir={self._path}", "--work-tree=.", "diff-files", "--name-only", "-z")
         changed = git(self._root, *asked, users_config=False, seconds=PATIENCE_S).split(b"\0")[:-1]
-        found = self._unindexed.union(os.path.split(os.path.join(self._root, path)) for path in changed)
-        names: Names = defaultdict(set)
-        for folder, name in found:
-            names[folder].add(name)
-        return names
+        return self._unindexed.union(os.path.split(os.path.join(self._root, path)) for path in changed)
 
-    def _write_index(self) -> set[tuple[bytes, bytes]]:
+    def _write_index(self) -> set[Place]:
         """Returns the files that it lacks."""
         entries, unindexed, top = {}, set(), len(os.path.join(self._root, b""))
         for folder in self._folders:

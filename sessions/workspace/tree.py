@@ -60,10 +60,9 @@ class Tree:
         self._watch: Watch | None = None
         self._can_watch = True
         self._root_inode = self._scan_began_ns = 0
-        self.checked_ns = 0  # when the status of all files was last looked at
+        self.checked_ns = 0  # when the status of all files was last looked at; 0: the next scan is to do so
         self.was_scanned = False
         self._linked: set[tuple[bytes, bytes]] = set()  # a write through another name makes no event here
-        self._is_doubted = False
         self._findings: Findings | None = None  # of the last scan, if its changes count
 
     @property
@@ -86,7 +85,7 @@ class Tree:
 
     def doubt(self) -> None:
         """Have the next scan find what inotify misses: a write through an open mmap or a new hard link."""
-        self._is_doubted = True
+        self.checked_ns = 0
 
     def covers(self, path: bytes) -> bool:
         return os.path.dirname(path) in self._folders
@@ -121,15 +120,18 @@ class Tree:
             self._visit_all_with_packs()
         elif touched is None:
             self._visit_all({self.root: None}, leaving_indexable=not is_first)
-        if touched is None or self._is_doubted:
+        if touched is None or not self.checked_ns:
+            if self._findings and touched is not None:
+                self._findings.reported_until_ns = self._scan_began_ns
             if not is_first:
                 self._visit_suspects()
-            self._is_doubted, self.checked_ns = False, self._scan_began_ns
+            self.checked_ns = self._scan_began_ns
         self._survey = None
         if not counts and self._rules_changed:
             return self.scan(counts, between_folders)
         found = self._findings.finish(since_ns) if self._findings else []
         self._copies.flush()
+        self._rules_changed |= counts and not self.was_scanned  # they have not been looked at
         self.was_scanned = True
         return found
 
@@ -179,6 +181,7 @@ class Tree:
     def _visit_all_with_packs(self) -> None:
         """Take every file to be in the packs while git says which are, and then copy the rest."""
         unread = self._unread = {}
+        self._roll_call.forget()
         with ThreadPoolExecutor(1) as beside:
             asking = beside.submit(self._shelf.packs.blobs, self.root)
             self._visit_all({self.root: None})
@@ -248,7 +251,7 @@ class Tree:
             is_linked = status.st_nlink > 1 and not is_folder
             if is_linked and (path, name) not in self._linked:
                 self._linked.add((path, name))
-                self._is_doubted = True  # its other name may be in the tree
+                self.doubt()  # its other name may be in the tree
             stamp = index_stamp(status)
             # A walk must itself come upon the links, and upon the rules for the folders that it goes into.
             is_indexable = status.st_ctime_ns < indexable_ns and not is_linked and name != b".gitignore"

@@ -242,7 +242,8 @@ def _copy_files(
         pause()
     index = os.path.join(worktree.path, git(worktree.path, "rev-parse", "--git-path", "index").removesuffix(b"\n"))
     write_index(index, indexed, len(worktree.commit) // 2)
-    git(worktree.path, "read-tree", "-m", "-i", worktree.commit)  # it keeps each entry that is as in the commit
+    # This keeps each entry that is as in the commit, and makes the others so.
+    git(worktree.path, "read-tree", "-m", "-i", "--no-recurse-submodules", worktree.commit)
     return bases
 
 

@@ -27,9 +27,9 @@ class Bench:
         self.seq, self.since_ns = self.seq + 1, time.time_ns()
         await self.command(line)
 
-    async def command(self, line):
-        """One more of the latest turn."""
-        span = Span(Owner("session", self.seq), bytes(self.work), is_tree=True, since_ns=self.since_ns)
+    async def command(self, line, shown=""):
+        """One more of the latest turn. `shown` is the line as the checkpoints get to see it."""
+        span = Span(Owner("session", self.seq), bytes(self.work), True, shown.encode(), self.since_ns)
         try:
             await self.checkpoints.begin(span)
             shell(self.work, line)

@@ -126,8 +126,8 @@ async def test_a_large_tree_is_made_ready_ahead_of_a_command_and_finds_what_inot
     assert bench.checkpoints.is_cold(root)
     await bench.checkpoints.warm(root)
     with monkeypatch.context() as patched:
-        patched.delattr(Checkpoints, "work")
-        await bench.command("true")
+        patched.delattr(disk, "names_in")
+        await bench.turn("true")
     await bench.turn("rm a")
     assert await bench.undo() == [] and (bench.work / "a").read_text() == "mine\n"
 

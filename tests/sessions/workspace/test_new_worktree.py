@@ -38,6 +38,16 @@ async def test_git_takes_the_unchanged_files_as_such_and_sees_all_others(bench, 
     shell(bench.work, "git fsck --no-dangling")
 
 
+@pytest.mark.parametrize("setting", ["submodule.recurse true", "core.splitIndex true", "index.version 4"])
+async def test_the_users_git_config_is_no_obstacle(bench, setting):
+    shell(bench.work, f"git init -q ../inner; cd ../inner; touch x; {COMMIT}")
+    shell(bench.work, "git init -q; echo a > a; git -c protocol.file.allow=always submodule -q add ../inner")
+    shell(bench.work, f"{COMMIT}; {AGE}; git config {setting}")
+    before = picture(bench.work)
+    await move_apart(bench)
+    assert picture(bench.work) == before and shell(bench.work, "git status -s") == ""
+
+
 async def test_an_edit_of_the_same_size_in_the_same_second_is_seen(bench):
     shell(bench.work, f"git init -q; echo old > a; {COMMIT}")
     await move_apart(bench)

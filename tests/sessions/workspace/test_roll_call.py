@@ -13,7 +13,7 @@ from sessions.workspace import roll_call, tree, trees
 from sessions.workspace.git_index import indexable_before
 from sessions.workspace.path_locks import EVERYWHERE
 from sessions.workspace.spans import Owner, Span
-from tests.support.trees import picture, shell
+from tests.support.trees import make_repository, pack, picture, shell
 
 pytestmark = pytest.mark.needs("git")
 
@@ -92,6 +92,8 @@ async def test_git_names_exactly_the_files_that_changed(large, monkeypatch):
     monkeypatch.setattr(os, "lstat", lambda name, **at: looked_at.extend([name] * len(at)) or lstat(name, **at))
     await large.turn("true")
     assert looked_at == []
+    await large.turn("rm empty; mkdir empty")
+    looked_at.clear()
     for name in NAMES:
         with through_a_link(large.work / name):
             continue
@@ -127,11 +129,50 @@ async def test_what_changed_while_the_daemon_was_down_is_the_users(large):
     assert await large.undo() == [] and picture(large.work) == before
 
 
-async def test_without_git_the_files_are_still_checked(large, monkeypatch):
-    monkeypatch.setattr(git, "system_program", lambda _: None)
+async def test_without_git_the_files_are_still_checked_and_it_is_tried_once(large, monkeypatch):
+    attempts = []
+    monkeypatch.setattr(git, "system_program", attempts.append)
+    await large.turn("true")
+    with through_a_link(large.work / "n"):
+        await large.turn("rm n")
+    assert await large.undo() == [] and (large.work / "n").read_text() == "mine" and attempts == ["git"]
+
+
+async def test_an_index_that_was_cleaned_away_is_written_again(large):
+    await large.turn("true")
+    next(large.folder.glob("*.roll/index")).unlink()
     with through_a_link(large.work / "n"):
         await large.turn("rm n")
     assert await large.undo() == [] and (large.work / "n").read_text() == "mine"
+
+
+async def test_a_tree_that_was_made_ready_for_a_turn_is_checked_at_its_first_command(bench):
+    (bench.work / "a").write_text("same")
+    bench.seq, bench.since_ns = 1, time.time_ns()
+    await bench.checkpoints.warm(bytes(bench.work))
+    with through_a_link(bench.work / "a"):
+        await bench.command("rm a")
+    assert await bench.undo() == [] and (bench.work / "a").read_text() == "mine"
+
+
+async def test_a_write_that_is_found_beside_a_command_is_not_taken_for_its_work(bench):
+    (bench.work / "a").write_text("same")
+    await bench.turn("touch x")
+    with through_a_link(bench.work / "a"):
+        await bench.command("ln x y")
+    assert len(await bench.undo()) == 1
+    assert picture(bench.work).keys() == {"a"} and (bench.work / "a").read_text() == "mine"
+
+
+async def test_a_repository_in_place_of_a_deleted_tree_is_checked(large):
+    await large.turn("true")
+    await large.turn('rm -r "$PWD"')
+    make_repository(large.work, {"other": "same"})
+    pack(large.work)
+    await large.turn("true")
+    with through_a_link(large.work / "other"):
+        await large.turn("rm other")
+    assert await large.undo() == [] and (large.work / "other").read_text() == "mine"
 
 
 async def test_a_long_turn_checks_again(bench, monkeypatch):
@@ -146,14 +187,21 @@ async def test_a_long_turn_checks_again(bench, monkeypatch):
 async def test_what_a_command_writes_through_a_link_that_it_made_is_undone(bench):
     (bench.work / "a").write_text("mine")
     before = picture(bench.work)
-    await bench.turn("ln a b; echo turn > b")
+    await bench.turn("true")
+    await bench.command("ln a b; echo turn > b", shown="ln a b")
     await bench.undo()
     assert picture(bench.work) == before
 
 
-async def test_a_folder_that_no_longer_ignores_itself_is_covered(bench):
+@pytest.mark.parametrize("killed", [False, True])
+async def test_a_folder_that_no_longer_ignores_itself_is_covered(bench, killed):
     shell(bench.work, "mkdir out; echo '*' > out/.gitignore; echo mine > out/file")
     await bench.turn("true")
+    if killed:
+        await bench.checkpoints.begin(Span(Owner("other", 1), bytes(bench.work), is_tree=True))
+        await bench.checkpoints.close()
+        bench.restart()
+        await bench.turn("true")
     (bench.work / "out/.gitignore").unlink()
     await bench.turn("rm out/file")
     assert await bench.undo() == [] and (bench.work / "out/file").read_text() == "mine\n"
