@@ -55,7 +55,9 @@ def measure(files):
 
         print(f"{files:,} files")
         report("first command", lambda: run("true"))
+        time.sleep(0.5)  # for the work between turns
         report("`git status`, for scale", lambda: subprocess.check_output(["git", "-C", rig.workspace, "status"]), 3)
+        report("second turn with a command", lambda: run("true"))
         report("a turn whose command changes nothing", lambda: run("true"), 100)
         report("a turn whose command changes a file", lambda: run(f"echo {next(numbers)} >> x"), 100)
         report("undo", lambda: rig.wire.call("_turnd/undo", sessionId=session))
@@ -75,6 +77,8 @@ def measure(files):
             report(f"first command after {what}", lambda: run("true"))
         apart = {"cwd": str(rig.workspace), "session": "apart", "create": True, "worktree": True}
         report("new worktree", lambda: apart.update(rig.wire.call("_turnd/open", **apart)["session"]))
+        rig.wire.call("_turnd/attach", sessionId=apart["sessionId"])
+        report("first command there", lambda: rig.wire.turn(apart["sessionId"], code="await sh('true')"))
         (Path(apart["workspace"]) / "new").write_text("new\n")
         report("merge", lambda: rig.wire.call("_turnd/merge", sessionId=apart["sessionId"]))
 

@@ -195,6 +195,7 @@ class TurnChanges:
         """For a turn that ends without its task: while it is parked, or when a host call is stuck."""
         await self._turn.until(lambda: self._turn.phase == "ended")
         await self.settle()
+        self._checkpoints.prepare_next_turn(self._root)
 
     @contextmanager
     def _warning_if_uncovered(self, span: Span) -> Iterator[None]:

@@ -136,8 +136,21 @@ class Checkpoints:
             if tree := self._trees.get(root):
                 tree.doubt()  # the user goes on working while the model thinks
 
+        await self._ahead(root, prepare)
+
+    def prepare_next_turn(self, root: bytes) -> None:
+        """Between turns, write the index by which a large tree is checked."""
+
+        def prepare(_: Ledger) -> None:
+            if tree := self._trees.get(root):
+                tree.prepare_index()
+
+        if (tree := self._trees.get(root)) and tree.lacks_index:
+            self._nursery.start_soon(self._ahead, root, prepare)
+
+    async def _ahead(self, root: bytes, job: Callable[[Ledger], None]) -> None:
         try:
-            await self.work(root, prepare)
+            await self.work(root, job)
         except TROUBLE as error:  # a command will meet it again, and tell the user
             structlog.get_logger().warning("a checkpoint could not be prepared", error=str(error))
         finally:

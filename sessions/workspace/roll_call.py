@@ -47,6 +47,16 @@ class RollCall:
     def forget(self) -> None:
         self._unindexed = None
 
+    def lacks_index(self, files: int) -> bool:
+        is_due = self._unindexed is None or self._outdated > MOST_OUTDATED
+        return is_due and files > FEWEST_FILES and self._can_ask
+
+    def prepare(self, files: int) -> None:
+        """Raises OSError."""
+        if self.lacks_index(files):
+            self.forget()
+            self._unindexed, self._outdated = self._write_index(), 0
+
     def suspects(self, files: int) -> Names:
         """Every file that has changed is among them."""
         names: Names = defaultdict(set)
@@ -62,18 +72,19 @@ class RollCall:
     def _candidates(self, files: int) -> Iterable[Place]:
         if files > FEWEST_FILES and self._can_ask:
             try:
-                return self._ask_git()
+                return self._ask_git(files)
             except (GitError, OSError) as error:
                 structlog.get_logger().info("a checkpoint checks its files without git", why=str(error))
                 self._unindexed, self._can_ask = None, False
         return ((folder, name) for folder in self._folders for name in self._folders[folder])
 
-    def _ask_git(self) -> set[Place]:
-        if self._unindexed is None or self._outdated > MOST_OUTDATED or not (self._path / "index").exists():
-            self._unindexed, self._outdated = self._write_index(), 0
+    def _ask_git(self, files: int) -> set[Place]:
+        if not (self._path / "index").exists():
+            self.forget()
+        self.prepare(files)
         asked = (f"--git-dir={self._path}", "--work-tree=.", "diff-files", "--name-only", "-z")
         changed = git(self._root, *asked, users_config=False, seconds=PATIENCE_S).split(b"\0")[:-1]
-        return self._unindexed.union(os.path.split(os.path.join(self._root, path)) for path in changed)
+        return {os.path.split(os.path.join(self._root, path)) for path in changed}.union(self._unindexed or ())
 
     def _write_index(self) -> set[Place]:
         """Returns the files that it lacks."""

@@ -78,6 +78,13 @@ class Tree:
         """A small tree is checked again in no time."""
         return self._watch.size if self._watch and self._files > FEWEST_FILES else 0
 
+    @property
+    def lacks_index(self) -> bool:
+        return self._roll_call.lacks_index(self._files)
+
+    def prepare_index(self) -> None:
+        self._roll_call.prepare(self._files)
+
     def rest(self) -> None:
         """Keep the watch, which spares the next scan a walk, but little memory."""
         self._folders.release()

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 import trio
+import trio.testing
 
 from sessions.system import git
 from sessions.workspace import roll_call, tree, trees
@@ -136,6 +137,16 @@ async def test_without_git_the_files_are_still_checked_and_it_is_tried_once(larg
     with through_a_link(large.work / "n"):
         await large.turn("rm n")
     assert await large.undo() == [] and (large.work / "n").read_text() == "mine" and attempts == ["git"]
+
+
+async def test_the_index_is_written_between_turns(large, monkeypatch):
+    large.checkpoints.prepare_next_turn(bytes(large.work))
+    await trio.testing.wait_all_tasks_blocked()
+    await large.checkpoints.work(EVERYWHERE, lambda _: None)
+    monkeypatch.delattr(roll_call, "write_index")
+    with through_a_link(large.work / "n"):
+        await large.turn("rm n")
+    assert await large.undo() == [] and (large.work / "n").read_text() == "mine"
 
 
 async def test_an_index_that_was_cleaned_away_is_written_again(large):
