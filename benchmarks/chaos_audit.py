@@ -34,10 +34,12 @@ def audit(stored, seen, acknowledged, effects):
 
 
 def audit_waits(events, was_killed):
-    """Of one turn. A wait outlives every daemon; a job, every one that is not killed."""
+    """Of one turn, and the prompts queued behind it. A wait outlives every daemon; a job, every one not killed."""
     waiting, job_call = False, None
     for event in events:
         match event["type"]:
+            case "turn.queued" if waiting:  # a new prompt ends the wait before the job does
+                job_call = None
             case "turn.waiting" | "turn.started":
                 waiting = event["type"] == "turn.waiting"
             case "turn.ended" if waiting and event["status"] == "interrupted":
@@ -47,4 +49,4 @@ def audit_waits(events, was_killed):
             case "call.ended" if event["callId"] == job_call and JOB_OUTPUT not in event["output"] and not was_killed:
                 yield Violation("job lost", str(event))
     if sum(event["type"] == "request.opened" for event in events) > 1:
-        yield Violation("asked twice", events[0]["turnId"])
+        yield Violation("asked twice", next(it["turnId"] for it in events if it["type"] == "request.opened"))

@@ -141,7 +141,8 @@ class Driver:
         for key, turn in self._acknowledged.items():
             events, (began, ended) = [event for event in stored if event["turnId"] == turn], self._lifetimes[key]
             suffered = {what for moment, what in faults if began <= moment <= ended}
-            yield from audit_waits(events, "kill" in suffered)
+            with_prompts = [event for event in stored if event["turnId"] == turn or event["type"] == "turn.queued"]
+            yield from audit_waits(with_prompts, "kill" in suffered)
             for wait in (event for event in events if event["type"] == "turn.waiting"):
                 self.tally[f"waits on {wait['on']}"] += 1
                 self.tally[f"waits on {wait['on']} in a turn that met a restart"] += "restart" in suffered

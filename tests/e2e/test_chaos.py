@@ -44,3 +44,11 @@ def test_the_audit_names_a_lost_wait_and_a_lost_job_unless_a_kill_explains_the_j
     ]
     assert [violation.kind for violation in audit_waits(events, was_killed=False)] == ["job lost", "wait lost"]
     assert [violation.kind for violation in audit_waits(events, was_killed=True)] == ["wait lost"]
+
+
+def test_the_audit_lets_a_new_prompt_end_a_wait_for_a_job_but_not_one_from_before_the_wait():
+    call = {"type": "call.started", "callId": "a", "tool": "wait", "args": {"job": 1}}
+    waiting, prompt = {"type": "turn.waiting"}, {"type": "turn.queued"}
+    ended = {"type": "call.ended", "callId": "a", "output": "line 1\n"}
+    assert not list(audit_waits([call, waiting, prompt, ended], was_killed=False))
+    assert [violation.kind for violation in audit_waits([call, prompt, waiting, ended], False)] == ["job lost"]
