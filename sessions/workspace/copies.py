@@ -49,10 +49,13 @@ class Shelf:
         except OSError:
             return 0
 
-    def remove(self) -> None:
-        self.packs.remove()
+    def remove_roll(self) -> None:
         with suppress(FileNotFoundError):
             shutil.rmtree(self.roll)
+
+    def remove(self) -> None:
+        self.packs.remove()
+        self.remove_roll()
         with suppress(FileNotFoundError):
             os.unlink(self.file)  # last, since `all_in` finds the others by it
 

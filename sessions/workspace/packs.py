@@ -22,6 +22,7 @@ from sessions.system.folders import opened_folder
 from sessions.system.git import GitError, blob_id, git
 from sessions.system.stamps import inode_at, is_before
 from sessions.workspace import disk
+from sessions.workspace.git_index import LOW_HALF
 from sessions.workspace.repository import folders_from_root
 
 FEWEST_FILES = 1_000  # fewer are copied in the time that git takes to answer
@@ -37,7 +38,7 @@ Identity = tuple[int, int, int]  # as the index has them: a file's change time, 
 
 
 def identity_of(status: os.stat_result) -> Identity:
-    return status.st_ctime_ns, status.st_ino & 0xFFFFFFFF, status.st_size
+    return status.st_ctime_ns, status.st_ino & LOW_HALF, status.st_size
 
 
 class Packs:

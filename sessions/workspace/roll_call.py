@@ -5,10 +5,8 @@ private, empty repository, and `git diff-files` names those that no longer fit. 
 """
 
 import os
-import shutil
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 import structlog
@@ -32,7 +30,7 @@ def _is_called(entry: Entry | None) -> bool:
 
 
 class RollCall:
-    """Whoever changes an entry calls `note`, or `forget` for many. The owner calls `close`."""
+    """Whoever changes an entry calls `note`, or `forget` for many."""
 
     def __init__(self, path: str, root: bytes, folders: Listings) -> None:
         self._path, self._root, self._folders = Path(path).absolute(), root, folders
@@ -48,8 +46,7 @@ class RollCall:
         self._unindexed = None
 
     def lacks_index(self, files: int) -> bool:
-        is_due = self._unindexed is None or self._outdated > MOST_OUTDATED
-        return is_due and files > FEWEST_FILES and self._can_ask
+        return self._asks_git(files) and (self._unindexed is None or self._outdated > MOST_OUTDATED)
 
     def prepare(self, files: int) -> None:
         """Raises OSError."""
@@ -65,12 +62,11 @@ class RollCall:
                 names[folder].add(name)
         return names
 
-    def close(self) -> None:
-        with suppress(FileNotFoundError):
-            shutil.rmtree(self._path)
+    def _asks_git(self, files: int) -> bool:
+        return files > FEWEST_FILES and self._can_ask
 
     def _candidates(self, files: int) -> Iterable[Place]:
-        if files > FEWEST_FILES and self._can_ask:
+        if self._asks_git(files):
             try:
                 return self._ask_git(files)
             except (GitError, OSError) as error:

@@ -103,7 +103,7 @@ class Tree:
     def close(self) -> None:
         self._stop_watching()
         self._copies.close()
-        self._roll_call.close()
+        self._shelf.remove_roll()
 
     def is_unchanged(self) -> bool:
         """Whether a scan is sure to find nothing. It takes microseconds."""
